@@ -1,0 +1,1 @@
+"""Defend Flower federations against data poisoning."""
