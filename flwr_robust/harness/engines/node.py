@@ -1,0 +1,65 @@
+"""What a SuperNode does with a message: run the ClientApp, and answer even if it fails."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from logging import getLogger
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from flwr_robust.harness.engines.copies import copy_message, copy_records
+from flwr_robust.harness.engines.flower_internals import ErrorCode
+
+log = getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A message and its node's context. Neither is ever changed, so a job can be redone."""
+
+    message: Message
+    context: Context
+
+    def arguments(self) -> tuple[Message, Context]:
+        """Return copies for the ClientApp to treat as its own."""
+        context = self.context
+        return copy_message(self.message), Context(
+            context.run_id,
+            context.node_id,
+            dict(context.node_config),
+            copy_records(context.state),
+            dict(context.run_config),
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A node's reply and its state afterwards."""
+
+    reply: Message
+    state: RecordDict
+
+
+def serve(app: ClientApp, jobs: Sequence[Job]) -> list[Outcome]:
+    """Run jobs of distinct nodes."""
+    return [_serve_one(app, job) for job in jobs]
+
+
+def failure(job: Job, code: int, reason: str) -> Outcome:
+    """Answer with an error, and leave the node's state as it was."""
+    return Outcome(Message(Error(code, reason), reply_to=job.message), job.context.state)
+
+
+def _serve_one(app: ClientApp, job: Job) -> Outcome:
+    message, context = job.arguments()
+    try:
+        return _success(app(message, context), context)
+    except Exception as error:
+        log.debug("The ClientApp of node %d raised", context.node_id, exc_info=True)
+        return failure(job, ErrorCode.CLIENT_APP_RAISED_EXCEPTION, f"{type(error)}:<'{error}'>")
+
+
+def _success(reply: Message, context: Context) -> Outcome:
+    if not isinstance(reply, Message):
+        raise TypeError(f"The ClientApp returned {type(reply).__name__}; return a Message.")
+    return Outcome(copy_message(reply), context.state)
