@@ -1,0 +1,1 @@
+"""Simulated federations: data, attacks, training, engines and sweeps."""

@@ -1,0 +1,148 @@
+"""A simulated federation: who holds which samples, and who is poisoned."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.harness import partitions
+from flwr_robust.harness.attacks import Attack, find_attacks
+from flwr_robust.harness.datasets import DEFAULT_DATA_DIR, Dataset, Labels, load_dataset, to_float
+from flwr_robust.harness.options import Options
+from flwr_robust.harness.seeds import stream
+
+MIN_CLIENTS = 5
+MAX_CLIENTS = 1_000_000
+MAX_SAMPLES = 100_000_000
+_DEFAULT_CLIENTS = 250
+_DEFAULT_SAMPLES = 30
+
+
+class FederationSettings(Options):
+    """Everything that fixes the clients' data."""
+
+    dataset: str = "digits"
+    clients: int | None = Field(default=None, ge=MIN_CLIENTS, le=MAX_CLIENTS)
+    """By default 250, as many as a small data set can fill, or one for each writer."""
+    samples: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
+    """Samples a client: by default 30. Writers hold all of their own, or at most this many."""
+    unequal: bool = False
+    gamma: float | None = Field(default=None, gt=0)
+    """Label skew: each client's label mix is drawn from Dir(gamma p). None is IID."""
+    reuse: bool = False
+    """Lets clients share samples when the data set is too small for the federation."""
+    attack: str = "label-flip"
+    poisoned: float = Field(default=0.2, ge=0, lt=1)
+    poison_rate: float = Field(default=1.0, gt=0, le=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class ClientData(NamedTuple):
+    """One client's samples. `poison` marks those that an attack changed."""
+
+    x: NDArray[np.float32]
+    y: Labels
+    poison: NDArray[np.bool_]
+
+
+class Federation:
+    """A sequence of clients' data, each made on demand from the central data set.
+
+    >>> federation = Federation.load(FederationSettings(attack="backdoor", poison_rate=0.3))
+    >>> x, y, poison = federation[7]
+    """
+
+    def __init__(self, settings: FederationSettings, dataset: Dataset) -> None:
+        self.settings = settings
+        self.dataset = dataset
+        self.num_classes = dataset.num_classes
+        self.attacks = find_attacks(settings.attack)
+        partition = _partition(settings, dataset)
+        self.sizes = np.array([len(indices) for indices in partition])
+        self._indices, self._ends = np.concatenate(partition), np.cumsum(self.sizes)
+        # Simultaneous attacks take turns in claiming clients.
+        order = stream(settings.seed, "poisoned").permutation(len(self))
+        chosen = order[: round(settings.poisoned * len(self))] if self.attacks else []
+        self.attackers: dict[int, Attack] = {
+            int(client): self.attacks[turn % len(self.attacks)]
+            for turn, client in enumerate(chosen)
+        }
+
+    @classmethod
+    def load(
+        cls, settings: FederationSettings, data_dir: str | Path = DEFAULT_DATA_DIR
+    ) -> "Federation":
+        """Build the federation on the data set that the settings name."""
+        return cls(settings, load_dataset(settings.dataset, data_dir))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[ClientData]:
+        return (self[client] for client in range(len(self)))
+
+    def __getitem__(self, client: int) -> ClientData:
+        end = self._ends[client]
+        indices = self._indices[end - self.sizes[client] : end]
+        x, y = to_float(self.dataset.train_x[indices]), self.dataset.train_y[indices]
+        poison = np.zeros(len(y), dtype=bool)
+        if attack := self.attackers.get(client % len(self)):
+            eligible = np.flatnonzero(attack.eligible(y))  # already in random order
+            poison[eligible[: max(1, round(self.settings.poison_rate * len(eligible)))]] = True
+            rng = stream(self.settings.seed, "attack", client % len(self))
+            x[poison], y[poison] = attack.poison(x[poison], y[poison], self.num_classes, rng)
+        return ClientData(x, y, poison)
+
+    @cached_property
+    def poison_counts(self) -> NDArray[np.int64]:
+        """How many poisoned samples each client holds."""
+        counts = np.zeros(len(self), dtype=np.int64)
+        for client in self.attackers:
+            counts[client] = self[client].poison.sum()
+        return counts
+
+    @property
+    def poisoned(self) -> NDArray[np.bool_]:
+        """Who holds poison. A client with no sample that its attack can use stays honest."""
+        return self.poison_counts > 0
+
+
+def _partition(settings: FederationSettings, dataset: Dataset) -> list[partitions.Indices]:
+    rng = stream(settings.seed, "partition")
+    if dataset.writers is not None:
+        return _one_writer_each(settings, partitions.by_writer(dataset.writers, rng))
+    available, samples = len(dataset.train_y), settings.samples or _DEFAULT_SAMPLES
+    clients = settings.clients or max(MIN_CLIENTS, min(_DEFAULT_CLIENTS, available // samples))
+    sizes = np.full(clients, samples)
+    if settings.unequal:
+        sizes = partitions.unequal_sizes(clients, samples, rng)
+    needed = int(sizes.sum())
+    if needed > MAX_SAMPLES:
+        raise SettingsError(f"The limit is {MAX_SAMPLES:,} samples. Lower --clients or --samples.")
+    if needed > available and not settings.reuse:
+        raise SettingsError(
+            f"{clients:,} clients need {needed:,} samples, but {settings.dataset} has "
+            f"{available:,}. Lower --clients or --samples, or pass --reuse."
+        )
+    # Twice the need, so that skewed clients do not exhaust a class.
+    copies = ceil(2 * needed / available) if settings.reuse else 1
+    deck = partitions.shuffled_deck(available, copies, rng)
+    if settings.gamma is None:
+        return partitions.iid(deck, sizes)
+    return partitions.dirichlet(deck, sizes, dataset.train_y, settings.gamma, rng)
+
+
+def _one_writer_each(
+    settings: FederationSettings, writers: list[partitions.Indices]
+) -> list[partitions.Indices]:
+    if settings.gamma is not None or settings.unequal or settings.reuse:
+        raise SettingsError("Writers hold their own samples. Drop --gamma, --unequal and --reuse.")
+    if (settings.clients or 0) > len(writers):
+        raise SettingsError(f"There are only {len(writers)} writers. Lower --clients.")
+    return [indices[: settings.samples] for indices in writers[: settings.clients]]
