@@ -1,7 +1,7 @@
 """The part of a simulated Grid that does not depend on where the clients run."""
 
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from threading import Lock
@@ -52,12 +52,13 @@ class SimulatedGrid(Grid):
         self._states: dict[int, RecordDict] = {}
         self._replies: dict[str, Message] = {}
         self._message_ids = map(str, count(1))
-        self._lock = Lock()  # a legacy server sends from many threads
+        self._outbox: deque[Message] = deque()
+        self._turn = Lock()
         self.set_run(Run.create_empty(run_id=1))
 
     @abstractmethod
     def _execute(self, jobs: Sequence[Job]) -> list[Outcome]:
-        """Run jobs of distinct nodes, and return their outcomes in order."""
+        """Run jobs of distinct nodes, and return their outcomes in order. Never re-entered."""
 
     def close(self) -> None:
         """Release whatever the engine holds."""
@@ -98,12 +99,16 @@ class SimulatedGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        # A legacy server sends each message from a thread of its own. The thread whose turn it
+        # is delivers for all that wait, so their messages are batched too.
         messages = list(messages)
-        with self._lock:
-            for message in messages:
+        self._outbox.extend(messages)
+        with self._turn:
+            waiting = [self._outbox.popleft() for _ in range(len(self._outbox))]
+            for message in waiting:
                 set_message_id(message, next(self._message_ids))
-        for wave in _waves(messages):
-            self._deliver(wave)
+            for wave in _waves(waiting):
+                self._deliver(wave)
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:

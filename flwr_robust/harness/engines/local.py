@@ -1,7 +1,6 @@
 """The engine that runs every client in the server's process."""
 
 from collections.abc import Sequence
-from threading import Lock
 
 from flwr.clientapp import ClientApp
 
@@ -29,8 +28,6 @@ class LocalGrid(SimulatedGrid):
     ) -> None:
         super().__init__(num_nodes=num_nodes, node_configs=node_configs, run_config=run_config)
         self._app = client_app
-        self._turn = Lock()  # clients share this process's models and random generators
 
     def _execute(self, jobs: Sequence[Job]) -> list[Outcome]:
-        with self._turn:
-            return serve(self._app, jobs)
+        return serve(self._app, jobs)
