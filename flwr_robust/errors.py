@@ -15,3 +15,14 @@ class DataError(FlwrRobustError, ValueError):
 
 class ScreeningError(FlwrRobustError, RuntimeError):
     """The federation cannot be screened, or cannot be trained after screening."""
+
+
+def explain(error: BaseException) -> str:
+    """Return an exception's cause in one line."""
+    from pydantic import ValidationError  # imported late to keep `--help` quick
+
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        return f"{field}: {first['msg']}".removeprefix(": ").replace("Value error, ", "")
+    return " ".join(str(error).split()) or type(error).__name__

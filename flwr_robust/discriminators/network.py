@@ -1,0 +1,108 @@
+"""The trained discriminator h(x, y) of the `paper` and `neural` methods."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from flwr_robust.errors import DataError
+from flwr_robust.screening.arrays import Array
+
+NetworkFactory: TypeAlias = Callable[[tuple[int, ...], int], nn.Module]
+"""Builds a network from the shape of one input and the number of outputs."""
+
+Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
+
+
+def perceptron(shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """The paper's network: two hidden layers of 128 units."""
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(math.prod(shape), 128),
+        nn.ReLU(),
+        nn.Linear(128, 128),
+        nn.ReLU(),
+        nn.Linear(128, outputs),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """h(x, y) in [0, 1], as a function of one flat vector of parameters.
+
+    With `label` it is sigmoid(g(x)[y]). With `simplex` it is the paper's a_y sigmoid(g(x)),
+    and the logits of a end the vector.
+    """
+
+    module: nn.Module
+    trained: dict[str, torch.Size]
+    initial: Tensor
+    classes: int
+    output: Literal["label", "simplex"]
+
+    @classmethod
+    def build(
+        cls,
+        factory: NetworkFactory,
+        shape: tuple[int, ...],
+        classes: int,
+        output: Literal["label", "simplex"],
+        seed: int,
+        device: torch.device,
+    ) -> "Network":
+        """Build the network that every client gets from this seed, whatever its device."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            module = factory(shape, classes if output == "label" else 1).eval()
+        trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        logits = torch.zeros(classes if output == "simplex" else 0)
+        initial = torch.cat([*(p.detach().cpu().flatten() for p in trained.values()), logits])
+        shapes = {name: parameter.shape for name, parameter in trained.items()}
+        return cls(module.to(device), shapes, initial.to(device), classes, output)
+
+    def moved(self, offset: Array) -> Tensor:
+        """Return the initial parameters plus `offset`."""
+        if offset.shape not in ((1,), tuple(self.initial.shape)):
+            raise DataError("its discriminator differs from most nodes'; use the same on all")
+        return self.initial + torch.tensor(offset, dtype=torch.float32, device=self.initial.device)
+
+    def __call__(self, parameters: Tensor, inputs: Tensor, classes: Tensor) -> Tensor:
+        sizes = [shape.numel() for shape in self.trained.values()]
+        *pieces, logits = parameters.split([*sizes, len(parameters) - sum(sizes)])
+        weights = {
+            name: piece.view(shape)
+            for (name, shape), piece in zip(self.trained.items(), pieces, strict=True)
+        }
+        scores: Tensor = torch.func.functional_call(self.module, weights, inputs)
+        if self.output == "simplex":
+            return logits.softmax(0)[classes] * scores.flatten().sigmoid()
+        return scores.gather(1, classes[:, None]).flatten().sigmoid()
+
+
+def class_sums(network: Network, parameters: Tensor, batches: Batches) -> tuple[Tensor, Tensor]:
+    """Return the outputs added up by class, and the class counts."""
+    sums, counts = parameters.new_zeros((2, network.classes), dtype=torch.float64)
+    with torch.no_grad():
+        for inputs, classes in batches:
+            outputs = network(parameters, inputs, classes).double()
+            sums.index_add_(0, classes, outputs)
+            counts.index_add_(0, classes, torch.ones_like(outputs))
+    return sums, counts
+
+
+def mean_and_gradient(
+    network: Network, parameters: Tensor, batches: Batches, class_weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the mean of w_y h(x, y) and its gradient, a minibatch at a time."""
+    parameters = parameters.detach().requires_grad_()
+    total, count = parameters.new_zeros(()), 0
+    with torch.enable_grad():
+        for inputs, classes in batches:
+            weighted = class_weights[classes] @ network(parameters, inputs, classes)
+            weighted.backward()
+            total, count = total + weighted.detach(), count + len(classes)
+    assert parameters.grad is not None
+    return total / count, parameters.grad.div_(count)

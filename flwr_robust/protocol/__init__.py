@@ -1,0 +1,1 @@
+"""The requests and replies that cross the wire, and their validation."""

@@ -1,0 +1,82 @@
+"""How requests and replies travel: as the flat mapping of a `get_properties` message.
+
+Both Flower APIs can send and answer that message, and no app mistakes it for training.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from flwr_robust.errors import DataError, explain
+from flwr_robust.protocol.packing import pack, unpack
+
+VERSION = 1
+VERSION_KEY = "flwr-robust"
+MAX_BYTES = 2**28
+
+Payload = dict[str, bool | bytes | float | int | str]
+
+
+class Packet(BaseModel):
+    """A request or a reply. Its class's name is its kind on the wire."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
+    )
+
+
+P = TypeVar("P", bound=Packet)
+
+
+class Request(Packet, Generic[P]):
+    """A question that a client answers with a packet of type `reply`."""
+
+    reply: ClassVar[type[Any]]
+
+    def check(self, reply: P) -> None:
+        """Raise DataError if a well-formed reply does not fit this request."""
+
+
+class Refusal(Packet):
+    """A client's answer when its data cannot be screened."""
+
+    name: str = Field(max_length=200)
+    reason: str = Field(max_length=1000)
+
+
+def is_screening(payload: Mapping[str, object]) -> bool:
+    """Tell screening's messages from an app's own use of `get_properties`."""
+    return VERSION_KEY in payload
+
+
+def encode(packet: Packet) -> Payload:
+    parts = pack(packet)
+    _check_size(parts)
+    return {VERSION_KEY: VERSION, "kind": type(packet).__name__, **parts}
+
+
+def decode(payload: Mapping[str, object], *kinds: type[P]) -> P:
+    """Return the packet in a payload, or raise DataError unless it is a sound one of `kinds`."""
+    if (version := payload.get(VERSION_KEY)) != VERSION:
+        raise DataError(
+            f"it uses protocol version {version!r:.20}, not {VERSION}; "
+            "install the same flwr-robust on the server and every node"
+        )
+    _check_size(payload)
+    for kind in kinds:
+        if kind.__name__ == payload.get("kind"):
+            try:
+                return kind.model_validate(unpack(payload))
+            except ValidationError as error:
+                raise DataError(explain(error)) from error
+    raise DataError(f"it is of the unexpected kind {payload.get('kind')!r:.40}")
+
+
+def _check_size(payload: Mapping[str, object]) -> None:
+    size = sum(len(part) for part in payload.values() if isinstance(part, bytes | str))
+    if size > MAX_BYTES:
+        raise DataError(
+            f"a message of {size:,} bytes exceeds the limit of {MAX_BYTES:,}; "
+            "use a smaller discriminator or fewer features"
+        )

@@ -1,0 +1,1 @@
+"""The mathematics of screening: arrays in, verdict out. No Flower, no torch."""

@@ -1,0 +1,160 @@
+"""Agreeing, by majority and medians, on what the federation's data look like."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from flwr_robust.errors import DataError
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.labels import MAX_CLASSES, absurd_labels, vocabulary
+
+MAX_COLUMNS = 65_536
+MAX_SAMPLE_SIZE = 2**24
+MAX_MAGNITUDE = 1e30
+
+# A client is absurd if its values are this many times too large or small, or one column's are.
+ABSURD_OVERALL = 50
+ABSURD_COLUMN = 1e4
+
+
+def count_scales(shape: tuple[int, ...]) -> int:
+    """Return how many scales a sample has: one a column for a table's row, one for an image."""
+    if not 1 <= len(shape) <= 3 or min(shape) < 1:
+        raise DataError(
+            f"samples of shape {shape} are neither rows nor images; "
+            "reshape them, or pass a module that embeds them as `features`"
+        )
+    limit = MAX_COLUMNS if len(shape) == 1 else MAX_SAMPLE_SIZE
+    if np.prod(shape, dtype=float) > limit:
+        raise DataError(
+            f"samples of shape {shape} exceed {limit:,} values; "
+            "pass a module that embeds them as `features`"
+        )
+    return shape[0] if len(shape) == 1 else 1
+
+
+def _check_layout(shape: tuple[int, ...], labels: tuple[str, ...], *scales: Array) -> None:
+    if not 1 <= len(set(labels)) == len(labels) <= MAX_CLASSES:
+        raise DataError(f"there must be 1 to {MAX_CLASSES:,} distinct labels")
+    if any(scale.shape != (count_scales(shape),) for scale in scales):
+        raise DataError(f"the scales do not fit samples of shape {shape}")
+    if any(np.abs(scale).max() > MAX_MAGNITUDE for scale in scales):
+        raise DataError(f"the values are of absurd magnitude, over {MAX_MAGNITUDE:g}")
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """One client's data in outline. `embedding` identifies its `features` module, if any."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    counts: tuple[int, ...]
+    mean: Array
+    spread: Array
+    embedding: str = ""
+
+    def __post_init__(self) -> None:
+        _check_layout(self.shape, self.labels, self.mean, self.spread)
+        if len(self.counts) != len(self.labels) or not all(0 < n < 2**40 for n in self.counts):
+            raise DataError("every label needs a positive count")
+
+    @property
+    def examples(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest that recognises the same data when they return under another id or name."""
+        digest = hashlib.sha256(repr(sorted(zip(self.labels, self.counts, strict=True))).encode())
+        digest.update(np.array([self.mean, self.spread], dtype=np.float32).tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The agreed shape, labels and scales. A class's index is its position in `labels`."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    centre: Array
+    scale: Array
+    embedding: str = ""
+
+    def __post_init__(self) -> None:
+        _check_layout(self.shape, self.labels, self.centre, self.scale)
+        if self.scale.min() <= 0:
+            raise DataError("every scale must be positive")
+
+    def covers(self, client: Description) -> bool:
+        """Whether a client can be screened without changing the schema."""
+        return (
+            (client.shape, client.embedding) == (self.shape, self.embedding)
+            and set(client.labels) <= set(self.labels)
+            and _absurd_magnitude(client, self.centre, self.scale) is None
+        )
+
+
+def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, str]]:
+    """Return the schema, and for each client that does not fit it the reason.
+
+    The schema is made from the fitting clients alone, so a misfit has no say in it.
+    """
+    misfits: dict[str, str] = {}
+
+    def fitting() -> dict[str, Description]:
+        return {node: client for node, client in descriptions.items() if node not in misfits}
+
+    layouts = Counter((client.shape, client.embedding) for client in descriptions.values())
+    shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
+    for node, client in descriptions.items():
+        if client.shape != shape:
+            misfits[node] = f"Its samples are misshapen: {client.shape}, where most are {shape}."
+        elif client.embedding != embedding:
+            misfits[node] = (
+                "Its `features` module differs from most nodes'; "
+                "load the same weights on every node."
+            )
+
+    centre, scale = _scales(fitting().values())
+    for node, client in fitting().items():
+        if reason := _absurd_magnitude(client, centre, scale):
+            misfits[node] = reason
+    misfits |= absurd_labels({node: client.labels for node, client in fitting().items()})
+
+    clients = fitting().values()
+    if not clients:
+        raise DataError("no two clients' data look alike; check that all prepare them the same way")
+    labels = vocabulary(
+        [client.labels for client in clients], sum(client.examples for client in clients)
+    )
+    return Schema(shape, labels, *_scales(clients), embedding), misfits
+
+
+def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
+    """Return each column's centre and scale, counting spread both within and between clients."""
+    means = np.array([client.mean for client in clients], dtype=float)
+    spreads = np.array([client.spread for client in clients], dtype=float)
+    centre = np.median(means, axis=0)
+    deviations = np.hypot(spreads, means - centre)
+    deviations[deviations <= 1e-12 * np.abs(centre)] = 0  # rounding error on a constant
+    scale = np.median(deviations, axis=0)
+
+    # A column that is constant for most clients takes its scale from the rest, within reason.
+    ceiling = 100 * np.hypot(centre, scale).max() or 1.0
+    for column in np.flatnonzero(scale == 0):
+        varying = deviations[deviations[:, column] > 0, column]
+        scale[column] = min(np.median(varying), ceiling) if varying.size else ceiling / 100
+    return centre, np.minimum(scale, MAX_MAGNITUDE)
+
+
+def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> str | None:
+    ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
+    largest = ratios.max()
+    if largest < 1 / ABSURD_OVERALL or np.median(ratios) > ABSURD_OVERALL:
+        return f"Its values are of absurd magnitude: {np.median(ratios):.3g} times the usual."
+    if largest > ABSURD_COLUMN:
+        return f"Column {ratios.argmax()} is of absurd magnitude: {largest:.3g} times the usual."
+    return None
