@@ -1,1 +1,56 @@
-"""Defend Flower federations against data poisoning."""
+"""Defend Flower federations against data poisoning.
+
+On the server, use `RobustFedAvg`, or put `Screened` around any strategy. On the clients, put
+`screenable` around the ClientApp.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flwr_robust import legacy as legacy
+    from flwr_robust.client.app import screenable as screenable
+    from flwr_robust.client.numpy_client import RobustNumPyClient as RobustNumPyClient
+    from flwr_robust.errors import DataError as DataError
+    from flwr_robust.errors import FlwrRobustError as FlwrRobustError
+    from flwr_robust.errors import ScreeningError as ScreeningError
+    from flwr_robust.errors import SettingsError as SettingsError
+    from flwr_robust.screening.verdict import ClientVerdict as ClientVerdict
+    from flwr_robust.screening.verdict import Verdict as Verdict
+    from flwr_robust.server.methods import Linear as Linear
+    from flwr_robust.server.methods import Neural as Neural
+    from flwr_robust.server.methods import Paper as Paper
+    from flwr_robust.server.strategy import RobustFedAvg as RobustFedAvg
+    from flwr_robust.server.strategy import Screened as Screened
+
+# Names load on first use: a SuperNode pays for every import on every message, and a server
+# needs no torch.
+_MODULES = {
+    "ClientVerdict": "screening.verdict",
+    "DataError": "errors",
+    "FlwrRobustError": "errors",
+    "Linear": "server.methods",
+    "Neural": "server.methods",
+    "Paper": "server.methods",
+    "RobustFedAvg": "server.strategy",
+    "RobustNumPyClient": "client.numpy_client",
+    "Screened": "server.strategy",
+    "ScreeningError": "errors",
+    "SettingsError": "errors",
+    "Verdict": "screening.verdict",
+    "screenable": "client.app",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name == "legacy":
+        return import_module(f"{__name__}.legacy")
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "legacy"]

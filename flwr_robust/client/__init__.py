@@ -1,0 +1,1 @@
+"""The client side of screening, for both Flower APIs."""

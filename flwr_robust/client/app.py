@@ -1,0 +1,89 @@
+"""Adding screening to a ClientApp of either Flower API."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from flwr_robust.client.responder import Responder
+from flwr_robust.discriminators.network import NetworkFactory
+from flwr_robust.discriminators.sources import TrainingData
+from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.messages import reply_message, request_payload
+
+
+def screenable(
+    app: ClientApp,
+    *,
+    data: Callable[[Context], TrainingData],
+    features: torch.nn.Module | None = None,
+    discriminator: NetworkFactory | None = None,
+    columns: tuple[str, str] | None = None,
+    min_class_count: int = 1,
+    batch_size: int = 256,
+    device: str | torch.device = "auto",
+) -> ClientApp:
+    """Return an app that answers screening's requests and passes all else to `app`.
+
+    Screening's messages bypass the app's mods, privacy mods included.
+
+    Args:
+        app: A ClientApp of either API.
+        data: Returns the node's training data: arrays `(x, y)`, a Dataset or a DataLoader.
+        features: A frozen module that embeds inputs before screening, the same on every node.
+        discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
+        columns: The keys of the input and the label in dict batches, if they are unusual.
+        min_class_count: Classes with fewer samples are withheld, and so go unscreened.
+        batch_size: How many samples are processed at once. A DataLoader keeps its own.
+        device: Where to compute. `auto` is the GPU where there is one.
+    """
+    if not callable(data):
+        raise SettingsError("`data` must be a function from the node's Context to its data")
+    responder = Responder(
+        features=features,
+        discriminator=discriminator,
+        columns=columns,
+        min_class_count=min_class_count,
+        batch_size=batch_size,
+        device=device,
+    )
+    return ScreenableApp(app, data, responder)
+
+
+def node_name(context: Context) -> str:
+    """Return the name that the operator gave this node, or else its partition's number."""
+    return str(context.node_config.get("name", context.node_config.get("partition-id", "")))
+
+
+class ScreenableApp(ClientApp):
+    """Wraps an app, because one made from a `client_fn` accepts no further handlers."""
+
+    def __init__(
+        self, app: ClientApp, data: Callable[[Context], TrainingData], responder: Responder
+    ) -> None:
+        super().__init__()
+        self.app, self.data, self.responder = app, data, responder
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        request = request_payload(message)
+        if request is None:
+            return self.app(message, context)
+        with self.app._lifespan(context):  # it may open what `data` reads
+            reply = self.responder.respond(request, node_name(context), lambda: self.data(context))
+        return reply_message(reply, message)
+
+    # Handlers that are registered after wrapping belong to the wrapped app too.
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        return self.app.train(*args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return self.app.evaluate(*args, **kwargs)
+
+    def query(self, *args: Any, **kwargs: Any) -> Any:
+        return self.app.query(*args, **kwargs)
+
+    def lifespan(self) -> Any:
+        return self.app.lifespan()

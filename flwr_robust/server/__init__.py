@@ -1,0 +1,1 @@
+"""The strategies for both Flower APIs, over one transport-free core."""

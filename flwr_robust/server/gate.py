@@ -1,0 +1,181 @@
+"""Keeping the verdict current as a federation changes, and deciding who may train."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from logging import INFO, WARNING
+
+from flwr.common.logger import log
+
+from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.screening.verdict import Verdict, printable
+from flwr_robust.server.checkpoint import Checkpoint
+from flwr_robust.server.interview import Interview
+from flwr_robust.server.methods import Method
+from flwr_robust.server.policy import Policy
+from flwr_robust.server.screener import Record, Screener
+from flwr_robust.server.transport import Transport
+from flwr_robust.server.waiting import await_nodes
+
+LOGGED_ROWS = 60
+MAX_RETRY_GAP = 32
+"""A node that keeps failing to answer is asked again after 1, 2, 4, ... up to this many rounds."""
+
+
+@dataclass(kw_only=True)
+class Gate:
+    """The transport-free core of both APIs' strategies. See `Screened` for the options."""
+
+    method: Method
+    policy: Policy
+    checkpoint: Checkpoint
+    seed: int | None
+    reused: Verdict | None
+    expected_nodes: int | None
+    wait: float
+    timeout: float
+    rescreen_every: int | None
+    report_only: bool
+
+    verdict: Verdict | None = field(init=False, default=None)
+    weights: dict[str, int] = field(init=False, default_factory=dict)
+    """The relative weight of each trusted node."""
+    _retries: dict[str, tuple[int, int]] = field(init=False, default_factory=dict)
+    """For each unscreened node, the round in which to ask again and the gap that led to it."""
+
+    def __post_init__(self) -> None:
+        self._record = self._recall()
+        if self._record.clients:
+            self._publish()
+
+    def update(self, transport: Transport, server_round: int) -> Verdict:
+        """Screen whoever needs it before this training round."""
+        record = self._record
+        if self.verdict is None:
+            nodes = await_nodes(transport, self.expected_nodes, self.wait)
+            log(INFO, "Screening %d nodes with the %s method", len(nodes), self.method.name)
+            self._run(transport, server_round, nodes, lambda screener: screener.screen(nodes))
+        elif self.rescreen_every and server_round >= record.screened_before + self.rescreen_every:
+            nodes = transport.connected()
+            record.screened_before = server_round
+            self._run(transport, server_round, nodes, lambda screener: screener.screen(nodes))
+        else:
+            self._admit(transport, server_round)
+        assert self.verdict is not None
+        return self.verdict
+
+    def may_train(self, node: str) -> bool:
+        return self.report_only or node in self.weights
+
+    def require(self, transport: Transport, needed: int, server_round: int) -> None:
+        """Wait until `needed` nodes may train. Flower would wait for ever, so raise instead."""
+        deadline = time.monotonic() + self.wait
+        while (available := sum(map(self.may_train, nodes := transport.connected()))) < needed:
+            if len(self.weights) < needed <= len(nodes) or time.monotonic() > deadline:
+                raise shortage(available, str(needed))
+            time.sleep(1)
+            self._admit(transport, server_round)
+
+    def metrics(self) -> dict[str, int]:
+        """Return the figures that are added to each training round's metrics."""
+        assert self.verdict is not None
+        counts = {f"screening-{status}": count for status, count in self._counts.items()}
+        return counts | {"screening-rounds": self.verdict.rounds}
+
+    def _admit(self, transport: Transport, server_round: int) -> None:
+        def due(node: str) -> bool:
+            known = self._record.clients.get(node)
+            if known and (known.status != "unscreened" or self.policy.excludes(node, known.name)):
+                return False
+            return server_round >= self._retries.get(node, (0, 0))[0]
+
+        connected = transport.connected()
+        if newcomers := list(filter(due, connected)):
+            trusted = [node for node in connected if node in self.weights and node not in newcomers]
+            self._run(transport, server_round, newcomers, lambda s: s.admit(newcomers, trusted))
+
+    def _run(
+        self,
+        transport: Transport,
+        server_round: int,
+        nodes: list[str],
+        work: Callable[[Screener], None],
+    ) -> None:
+        record, interview = self._record, Interview(transport, self.timeout, self._record.rounds)
+
+        def save() -> None:
+            record.rounds = interview.rounds
+            self.checkpoint.save("screening", record)
+
+        before = dict(record.clients)
+        try:
+            work(Screener(record, self.method, self.policy, interview, save))
+        except ScreeningError as error:
+            if self.verdict is None:
+                raise
+            log(WARNING, "The verdict stands, and new nodes wait, because %s", error)
+        for node in nodes:
+            if node not in record.clients or record.clients[node].status == "unscreened":
+                gap = min(2 * self._retries.get(node, (0, 0))[1] or 1, MAX_RETRY_GAP)
+                self._retries[node] = (server_round + gap, gap)
+        save()
+        verdict = self._publish()
+        changed = tuple(c for c in verdict.clients if record.clients[c.id] != before.get(c.id))
+        if changed:
+            self._announce(verdict.model_copy(update={"clients": changed}), first=not before)
+
+    def _publish(self) -> Verdict:
+        record = self._record
+        self.verdict = Verdict(
+            method=record.method,
+            seed=record.seed,
+            rounds=record.rounds,
+            threshold=record.threshold,
+            warnings=record.warnings,
+            clients=self.policy.apply(record.clients.values()),
+        )
+        self.weights = self.policy.weights(self.verdict.clients)
+        self._counts = self.verdict.counts()
+        if self.checkpoint.folder:
+            self.verdict.save(self.checkpoint.folder / "verdict.json")
+        return self.verdict
+
+    def _announce(self, news: Verdict, *, first: bool) -> None:
+        heading = "Verdict" if first else "Changes to the verdict"
+        for line in f"{heading}: {news.table(LOGGED_ROWS)}".splitlines():
+            log(INFO, "%s", line)
+        warnings = list(news.warnings)
+        if self.report_only:
+            warnings.append("The verdict is only reported: every node trains.")
+        if first and (unknown := self.policy.trust - self._record.clients.keys()):
+            warnings.append(f"No node has the id {min(unknown)}; `trust` takes ids, not names.")
+        for warning in warnings:
+            log(WARNING, "SCREENING: %s", printable(warning))
+
+    def _recall(self) -> Record:
+        """Start from the checkpoint, else from the reused verdict, else from nothing."""
+        if record := self.checkpoint.load("screening", Record):
+            if record.method != self.method.name or self.seed not in (None, record.seed):
+                raise SettingsError(
+                    f"{self.checkpoint.folder} belongs to a run with method {record.method} and "
+                    f"seed {record.seed}; use those, or an empty checkpoint folder"
+                )
+            return record
+        seed = secrets.randbits(32) if self.seed is None else self.seed
+        if self.reused is None:
+            return Record(method=self.method.name, seed=seed)
+        return Record(
+            method=self.method.name,
+            seed=self.reused.seed if self.seed is None else self.seed,
+            threshold=self.reused.threshold,
+            warnings=self.reused.warnings,
+            clients={client.id: client for client in self.reused.clients},
+        )
+
+
+def shortage(available: int, needed: str) -> ScreeningError:
+    return ScreeningError(
+        f"the strategy needs {needed} nodes, but only {available} are trusted and connected; lower "
+        "its minimum numbers of nodes, and use expected_nodes to wait for the whole federation"
+    )

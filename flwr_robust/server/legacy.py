@@ -1,0 +1,181 @@
+"""The strategies for Flower's legacy API, `flwr.server.strategy`."""
+
+from dataclasses import replace
+from logging import WARNING
+from typing import Any
+
+from flwr.common import (
+    EvaluateIns,
+    EvaluateRes,
+    FitIns,
+    FitRes,
+    GetParametersIns,
+    Parameters,
+    Scalar,
+    ndarray_to_bytes,
+    ndarrays_to_parameters,
+)
+from flwr.common.logger import log
+from flwr.server import ClientManager
+from flwr.server import strategy as flower
+from flwr.server.client_proxy import ClientProxy
+
+from flwr_robust.errors import explain
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.verdict import Verdict, printable
+from flwr_robust.server.transport import ProxyTransport
+from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.server.views import TrustedClients
+from flwr_robust.server.wrapper import Wrapper, split_options
+
+
+class Screened(Wrapper[flower.Strategy], flower.Strategy):
+    """Screens the clients before the first round, and lets `strategy` train on the trusted ones."""
+
+    _api = flower.Strategy
+    _stateless = (
+        flower.FedAvg,
+        flower.FaultTolerantFedAvg,
+        flower.FedProx,
+        flower.FedMedian,
+        flower.FedTrimmedAvg,
+        flower.Krum,
+        flower.Bulyan,
+    )
+    _sent: Parameters
+
+    def screen(self, client_manager: ClientManager) -> Verdict:
+        """Screen now, and return the verdict. Otherwise the run's start does it."""
+        return self._gate.update(ProxyTransport(client_manager), 1)
+
+    def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
+        self.screen(client_manager)
+        trusted = TrustedClients(client_manager, self._gate, 1)
+        initial = self.strategy.initialize_parameters(trusted)
+        if self._resumed:
+            self._progress.check_fits(_arrays(initial) if initial else {})
+            return self._restore()
+        # Left to itself, Flower would take the first model from any client, even a removed one.
+        return initial or first_parameters(trusted, self._gate.timeout)
+
+    def configure_fit(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, FitIns]]:
+        if server_round <= self._resumed:
+            return []
+        self._gate.update(ProxyTransport(client_manager), server_round)
+        self._sent = parameters
+        trusted = TrustedClients(client_manager, self._gate, server_round)
+        chosen = self.strategy.configure_fit(server_round, parameters, trusted)
+        return [(proxy, ins) for proxy, ins in chosen if self._gate.may_train(proxy.cid)]
+
+    def aggregate_fit(
+        self,
+        server_round: int,
+        results: list[tuple[ClientProxy, FitRes]],
+        failures: list[tuple[ClientProxy, FitRes] | BaseException],
+    ) -> tuple[Parameters | None, dict[str, Scalar]]:
+        outlines = [_outline(proxy, res, _tensors(res.parameters)) for proxy, res in results]
+        passed = vet(outlines, _tensors(self._sent))
+        sound = [
+            (proxy, self._prepare(proxy, res))
+            for (proxy, res), ok in zip(results, passed, strict=True)
+            if ok
+        ]
+        parameters, metrics = self.strategy.aggregate_fit(server_round, sound, failures)
+
+        if parameters and len(parameters.tensors) == len(self._sent.tensors):
+            pairs = zip(parameters.tensors, self._sent.tensors, strict=True)
+            parameters = ndarrays_to_parameters([like(view(new), view(old)) for new, old in pairs])
+        self._progress.rounds = server_round
+        self._progress.model = _arrays(parameters or self._sent)
+        self._checkpoint.save("training", self._progress)
+        dropped = {"screening-dropped-replies": len(results) - len(sound)}
+        return parameters, {**metrics, **self._gate.metrics(), **dropped}
+
+    def configure_evaluate(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, EvaluateIns]]:
+        if server_round < self._resumed:
+            return []
+        if self._evaluate_all:
+            return self.strategy.configure_evaluate(server_round, parameters, client_manager)
+        trusted = TrustedClients(client_manager, self._gate, server_round)
+        chosen = self.strategy.configure_evaluate(server_round, parameters, trusted)
+        return [(proxy, ins) for proxy, ins in chosen if self._gate.may_train(proxy.cid)]
+
+    def aggregate_evaluate(
+        self,
+        server_round: int,
+        results: list[tuple[ClientProxy, EvaluateRes]],
+        failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
+    ) -> tuple[float | None, dict[str, Scalar]]:
+        passed = vet([_outline(proxy, res, {}, res.loss) for proxy, res in results], {})
+        sound = [result for result, ok in zip(results, passed, strict=True) if ok]
+        return self.strategy.aggregate_evaluate(server_round, sound, failures)
+
+    def evaluate(
+        self, server_round: int, parameters: Parameters
+    ) -> tuple[float, dict[str, Scalar]] | None:
+        if server_round < self._resumed:
+            return None
+        return self.strategy.evaluate(server_round, parameters)
+
+    def _prepare(self, proxy: ClientProxy, result: FitRes) -> FitRes:
+        """Apply the weight, and make integer buffers floats: FedAvg would scale them to zero."""
+        tensors = [
+            ndarray_to_bytes(array.astype(float))
+            if (array := view(data)).dtype.kind in "biu"
+            else data
+            for data in result.parameters.tensors
+        ]
+        return replace(
+            result,
+            parameters=replace(result.parameters, tensors=tensors),
+            num_examples=self._training_weight(proxy.cid) or result.num_examples,
+        )
+
+    def _restore(self) -> Parameters:
+        """Return the saved model, also to the strategies that step from a copy of their own."""
+        model = list(self._progress.model.values())
+        for layer in self._layers():
+            if isinstance(layer, flower.FedOpt):
+                layer.current_weights = model
+            elif isinstance(layer, flower.FedAvgM):
+                layer.initial_parameters = ndarrays_to_parameters(model)
+                layer.momentum_vector = [0 * array for array in model]
+        return ndarrays_to_parameters(model)
+
+
+class RobustFedAvg(Screened):
+    """FedAvg over the clients that pass screening. It takes FedAvg's options and Screened's."""
+
+    def __init__(self, **options: Any) -> None:
+        fedavg, screening = split_options(options, flower.FedAvg)
+        super().__init__(flower.FedAvg(**fedavg), **screening)
+
+
+def first_parameters(clients: ClientManager, timeout: float) -> Parameters:
+    """Return the model of the first client that supplies one, or an empty one as Flower does."""
+    for proxy in clients.all().values():
+        try:
+            return proxy.get_parameters(GetParametersIns({}), timeout, 0).parameters
+        except Exception as error:  # a proxy raises whatever befell its node
+            log(WARNING, "Node %s gave no initial model: %s", proxy.cid, printable(explain(error)))
+    return ndarrays_to_parameters([])
+
+
+def _tensors(parameters: Parameters) -> dict[str, bytes]:
+    return {str(position): data for position, data in enumerate(parameters.tensors)}
+
+
+def _arrays(parameters: Parameters) -> dict[str, Array]:
+    return {key: view(data) for key, data in _tensors(parameters).items()}
+
+
+def _outline(
+    proxy: ClientProxy, result: FitRes | EvaluateRes, arrays: dict[str, bytes], *numbers: float
+) -> Update:
+    metrics = [value for value in result.metrics.values() if isinstance(value, float)]
+    flaw = None if result.num_examples > 0 else "its num_examples is not positive"
+    return Update(proxy.cid, arrays, [*numbers, *metrics], flaw=flaw)

@@ -1,0 +1,86 @@
+"""The paper's trained discriminator, centred on labels, which stops when nobody stands out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.neural import Differentiate, Discriminator
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.findings import Finding, Findings
+from flwr_robust.screening.standout import standout_scores, standout_threshold
+from flwr_robust.screening.variance import centred_class_weights
+from flwr_robust.server.methods.base import Inquiry
+from flwr_robust.server.methods.trained import TrainedMethod, class_outputs, slopes
+
+MAX_PASSES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neural(TrainedMethod):
+    """Trains a discriminator in which a client's mix of labels cancels, and removes outliers.
+
+    Each step takes two rounds: the cohort's outputs say how to weigh its gradients.
+
+    Args:
+        alpha: The share of poisoned clients to allow for. At most twice as many are removed.
+        false_removal_rate: The nominal chance, in each pass, of removing any honest client.
+        output: `label` has one output for each label; `simplex` is the paper's Equation 8.
+        steps: Steps of ascent in each pass.
+        cohort: Clients sampled for each step.
+        learning_rate: Adam's rate.
+    """
+
+    name = "neural"
+    false_removal_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.false_removal_rate < 1:
+            raise SettingsError("false_removal_rate must lie between 0 and 1, such as 0.01")
+
+    def screen(self, inquiry: Inquiry) -> Findings:
+        state = inquiry.memory.setdefault("neural", {"passes": 0, "removed": {}})
+        removed: dict[str, tuple[float, str]] = state["removed"]  # its score and its oddest class
+        threshold = standout_threshold(len(inquiry.descriptions), self.false_removal_rate)
+        cap = int(min(2 * self.alpha, 0.499) * len(inquiry.descriptions))
+        kept: dict[str, float] = {}
+        warnings: tuple[str, ...] = ()
+
+        while state["passes"] < MAX_PASSES and not warnings:
+            remaining = [node for node in inquiry.nodes if node not in removed]
+            trained = self.train(inquiry, remaining, state["passes"])
+            nodes, sums, counts = class_outputs(inquiry, remaining, trained)
+            inquiry.require_quorum()
+            scores, oddest = standout_scores(sums, counts)
+            kept = dict(zip(nodes, scores.tolist(), strict=True))
+            outliers = [i for i in np.argsort(-scores) if scores[i] > threshold]
+            if not outliers:
+                break
+            if len(outliers) > (room := cap - len(removed)):
+                warnings = (f"The cap of {cap} removals was reached: suspect clients still train.",)
+            for i in outliers[:room]:
+                removed[nodes[i]] = (kept[nodes[i]], inquiry.schema.labels[oddest[i]])
+            state["passes"] += 1
+
+        def finding(node: str) -> Finding:
+            if node in removed:
+                score, label = removed[node]
+                reason = f"A trained discriminator sets its data apart, most of all class {label}."
+                return Finding(True, score, reason, (label,))
+            if (score := kept.get(node, 0.0)) > threshold:
+                return Finding(False, score, "It stands out, but the cap on removals was reached.")
+            return Finding(False, score, "Its data look like the others'.")
+
+        return Findings({node: finding(node) for node in inquiry.nodes}, threshold, warnings)
+
+    def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
+        nodes, sums, counts = class_outputs(inquiry, cohort, at)
+        if not nodes:
+            return None
+        requests = {
+            node: Differentiate(discriminator=at, class_weights=weights)
+            for node, weights in zip(nodes, centred_class_weights(sums, counts), strict=True)
+        }
+        replies = slopes(inquiry, requests)
+        return np.asarray(sum(reply.gradient for reply in replies)) if replies else None

@@ -1,0 +1,72 @@
+"""Algorithms 2 and 4 of Yu and Fang, as printed.
+
+"Near Optimal Robust Federated Learning Against Data Poisoning Attack".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.neural import Differentiate, Discriminator
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.findings import Finding, Findings
+from flwr_robust.screening.variance import mean_outputs, relative_deviations, variance_gradient
+from flwr_robust.server.methods.base import Inquiry
+from flwr_robust.server.methods.trained import TrainedMethod, class_outputs, slopes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paper(TrainedMethod):
+    """The paper's method. It removes up to 2 alpha of the clients, whether or not any is poisoned.
+
+    Args:
+        alpha: The share of poisoned clients to allow for, below 1/3.
+        eta: The accumulated score at which a client is removed.
+        output: `simplex` is Equation 8's single output; `label` has one output for each label.
+        steps: Rounds of ascent in each pass.
+        cohort: Clients sampled in each of those rounds.
+        learning_rate: Adam's rate.
+    """
+
+    name = "paper"
+    eta: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.eta <= 100:
+            raise SettingsError(f"eta is {self.eta:g}; choose a value above 0 and at most 100")
+
+    def screen(self, inquiry: Inquiry) -> Findings:
+        state = inquiry.memory.setdefault("paper", {"passes": 0, "scores": {}})
+        scores: dict[str, float] = state["scores"]
+
+        def remaining() -> list[str]:
+            return [node for node in inquiry.nodes if scores.get(node, 0) < self.eta]
+
+        while True:
+            trained = self.train(inquiry, remaining(), state["passes"])
+            nodes, sums, counts = class_outputs(inquiry, remaining(), trained)
+            inquiry.require_quorum()
+            if not nodes or not (raises := relative_deviations(mean_outputs(sums, counts))).any():
+                break
+            raised = np.array([scores.get(node, 0) for node in nodes]) + raises
+            if (raised < self.eta).sum() < round((1 - 2 * self.alpha) * len(inquiry.nodes), 9):
+                break  # the weights from before this pass are the result
+            scores.update(zip(nodes, raised.tolist(), strict=True))
+            state["passes"] += 1
+        findings = {node: self._finding(scores.get(node, 0)) for node in inquiry.nodes}
+        return Findings(findings, self.eta)
+
+    def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
+        request = Differentiate(discriminator=at, class_weights=np.ones(len(at.data.labels)))
+        replies = slopes(inquiry, dict.fromkeys(cohort, request))
+        if not replies:
+            return None
+        values = np.array([reply.value for reply in replies])
+        return variance_gradient(values, np.array([reply.gradient for reply in replies]))
+
+    def _finding(self, score: float) -> Finding:
+        if score >= self.eta:
+            return Finding(True, score, "Its deviations from the mean output added up to eta.")
+        return Finding(False, score, "Its deviations from the mean output stayed below eta.")

@@ -1,0 +1,91 @@
+"""What `paper` and `neural` share: passes that each train a discriminator by federated ascent."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate, Slope
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.variance import Ascent
+from flwr_robust.server.interview import Fault
+from flwr_robust.server.methods.base import Inquiry, Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedMethod(Method):
+    """Options and rounds of a method that trains its discriminator.
+
+    All progress is kept in the inquiry's memory, so that a restart loses no finished step.
+    """
+
+    alpha: float = 0.2
+    output: Literal["label", "simplex"] = "label"
+    steps: int = 30
+    cohort: int = 50
+    learning_rate: float = 1e-3
+
+    def __post_init__(self) -> None:
+        if not 0 < self.alpha < 1 / 3:
+            raise SettingsError(f"alpha is {self.alpha:g}; choose a share above 0 and below 1/3")
+        if self.output not in ("label", "simplex"):
+            raise SettingsError(f"unknown output {self.output!r}; choose label or simplex")
+        if self.steps < 1 or self.cohort < 2 or not self.learning_rate > 0:
+            raise SettingsError("use at least 1 step, a cohort of 2 and a positive learning_rate")
+
+    @abstractmethod
+    def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
+        """Return a multiple of the gradient of the cohort's variance, or None if none answers."""
+
+    def train(self, inquiry: Inquiry, nodes: Sequence[str], number: int) -> Discriminator:
+        """Train pass `number`'s discriminator to maximise the variance among `nodes`."""
+        seed = int(np.random.default_rng([inquiry.seed, number]).integers(2**63))
+
+        def discriminator(ascent: Ascent) -> Discriminator:
+            return Discriminator(
+                data=inquiry.schema, seed=seed, output=self.output, offset=ascent.offset
+            )
+
+        progress = inquiry.memory.get("ascent", {})
+        resumed = progress.get("number") == number
+        ascent = Ascent(**progress["state"]) if resumed else Ascent.start()
+        for step in range(progress["next"] if resumed else 0, self.steps):
+            inquiry.require_quorum()
+            pool = [node for node in nodes if node not in inquiry.interview.faults]
+            drawn = np.random.default_rng([seed, step]).permutation(len(pool))[: self.cohort]
+            gradient = self.gradient(inquiry, [pool[i] for i in drawn], discriminator(ascent))
+            if gradient is not None:
+                ascent = ascent.step(gradient, self.learning_rate)
+            inquiry.memory["ascent"] = {"number": number, "next": step + 1, "state": vars(ascent)}
+            inquiry.save()
+        return discriminator(ascent)
+
+
+def class_outputs(
+    inquiry: Inquiry, nodes: Sequence[str], at: Discriminator
+) -> tuple[list[str], Array, Array]:
+    """Return the nodes that answered, with a row each of output sums and of counts."""
+    replies = inquiry.ask(Evaluate(discriminator=at), nodes)
+    sums = np.array([reply.sums for reply in replies.values()], dtype=float)
+    counts = np.array([reply.counts for reply in replies.values()], dtype=float)
+    return list(replies), sums, counts
+
+
+def slopes(inquiry: Inquiry, requests: Mapping[str, Differentiate]) -> list[Slope]:
+    """Return the replies whose gradients have the length that the discriminator has."""
+    replies = inquiry.interview.ask(requests)
+    if not replies:
+        return []
+    size = next(iter(requests.values())).discriminator.offset.size
+    if size == 1:  # the first step, at which the majority says how long the gradient is
+        [(size, _)] = Counter(reply.gradient.size for reply in replies.values()).most_common(1)
+    for node, reply in replies.items():
+        if reply.gradient.size != size:
+            inquiry.interview.faults[node] = Fault(
+                "unscreened", "Its gradient is misshapen; use the same discriminator on all nodes."
+            )
+    return [reply for reply in replies.values() if reply.gradient.size == size]

@@ -1,0 +1,207 @@
+"""The strategies for Flower's Message API."""
+
+from collections.abc import Callable, Iterable
+from logging import INFO
+from typing import Any
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common.logger import log
+from flwr.serverapp import Grid
+from flwr.serverapp import strategy as flower
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.screening.verdict import Verdict
+from flwr_robust.server.transport import GridTransport
+from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.server.views import TrustedGrid
+from flwr_robust.server.wrapper import Wrapper, split_options
+
+
+class Screened(Wrapper[flower.Strategy], flower.Strategy):
+    """Screens the nodes before the first round, and lets `strategy` train on the trusted ones.
+
+    Example:
+        strategy = Screened(FedAdam(fraction_train=0.2))
+        result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=100)
+        strategy.verdict.save("verdict.json")
+    """
+
+    _api = flower.Strategy
+    _stateless = (
+        flower.FedAvg,
+        flower.FedProx,
+        flower.FedMedian,
+        flower.FedTrimmedAvg,
+        flower.Krum,
+        flower.MultiKrum,
+        flower.Bulyan,
+        flower.QFedAvg,
+    )
+    _outermost = False
+    _sent: ArrayRecord
+
+    def screen(self, grid: Grid) -> Verdict:
+        """Screen now, and return the verdict. Otherwise the first training round does it."""
+        return self._gate.update(GridTransport(grid), 1)
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> flower.Result:
+        """Run `num_rounds` training rounds, passing over those that the checkpoint holds."""
+        self._outermost = True
+        self._progress.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
+        if self._resumed > num_rounds:
+            raise SettingsError(
+                f"the checkpoint is already at round {self._resumed}; raise num_rounds, "
+                "or use an empty checkpoint folder"
+            )
+
+        def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
+            if server_round < self._resumed:
+                return _recall(self._progress.central, server_round)
+            metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
+            return _note(self._progress.central, server_round, metrics)
+
+        configs = (train_config, evaluate_config)
+        central = evaluate if evaluate_fn else None
+        return super().start(grid, initial_arrays, num_rounds, timeout, *configs, central)
+
+    def summary(self) -> None:
+        log(INFO, "\t├──> Screening: %s", self._gate.method)
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if self._checkpoint.folder and not self._outermost:
+            raise SettingsError("with a checkpoint, Screened must wrap all other strategies")
+        if server_round <= self._resumed:
+            return []
+        self._gate.update(GridTransport(grid), server_round)
+        self._sent = arrays
+        trusted = self._trusted(grid, "train", server_round)
+        return self._allowed(self.strategy.configure_train(server_round, arrays, config, trusted))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        progress = self._progress
+        if server_round <= self._resumed:
+            saved = progress.model if server_round == self._resumed else {}
+            model = ArrayRecord({key: Array(array) for key, array in saved.items()})
+            return model or None, _recall(progress.train, server_round)
+
+        replies = list(replies)
+        sound = self._sound(replies, training=True)
+        for reply in sound:
+            if reply.has_content() and (weight := self._training_weight(_sender(reply))):
+                for record in reply.content.metric_records.values():
+                    record.update({key: weight for key in self._weight_keys() if key in record})
+        arrays, metrics = self.strategy.aggregate_train(server_round, sound)
+
+        for key, array in list((arrays or {}).items()):
+            if arrays and key in self._sent and array.dtype != self._sent[key].dtype:
+                arrays[key] = Array(like(array.numpy(), view(self._sent[key].data)))
+        dropped = {"screening-dropped-replies": len(replies) - len(sound)}
+        metrics = MetricRecord({**(metrics or {}), **self._gate.metrics(), **dropped})
+        progress.rounds = server_round
+        progress.model = {key: view(array.data) for key, array in (arrays or self._sent).items()}
+        _note(progress.train, server_round, metrics)
+        self._checkpoint.save("training", progress)
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if server_round < self._resumed:
+            return []
+        if self._evaluate_all:
+            return self.strategy.configure_evaluate(server_round, arrays, config, grid)
+        trusted = self._trusted(grid, "evaluate", server_round)
+        return self._allowed(
+            self.strategy.configure_evaluate(server_round, arrays, config, trusted)
+        )
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if server_round < self._resumed:
+            return _recall(self._progress.evaluate, server_round)
+        sound = self._sound(list(replies), training=False)
+        metrics = self.strategy.aggregate_evaluate(server_round, sound)
+        return _note(self._progress.evaluate, server_round, metrics)
+
+    def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
+        minimums = [
+            getattr(layer, name, 0)
+            for layer in self._layers()
+            for name in ("min_available_nodes", f"min_{stage}_nodes")
+            if getattr(layer, f"fraction_{stage}", 1)
+        ]
+        self._gate.require(GridTransport(grid), max(minimums, default=0), server_round)
+        return TrustedGrid(grid, self._gate)
+
+    def _allowed(self, messages: Iterable[Message]) -> list[Message]:
+        """Hold back messages to other nodes, which a strategy may know of from elsewhere."""
+        return [m for m in messages if self._gate.may_train(str(m.metadata.dst_node_id))]
+
+    def _weight_keys(self) -> set[str]:
+        keys = {getattr(layer, "weighted_by_key", None) for layer in self._layers()}
+        return {key for key in keys if key} or {"num-examples"}
+
+    def _sound(self, replies: list[Message], *, training: bool) -> list[Message]:
+        """Return the errors, which are the inner strategy's to log, and the sound replies."""
+        answers = [reply for reply in replies if reply.has_content()]
+        keys = self._weight_keys()
+        sent = {key: array.data for key, array in self._sent.items()} if training else {}
+        verdicts = vet([_outline(reply, keys) for reply in answers], sent)
+        sound = [reply for reply, passed in zip(answers, verdicts, strict=True) if passed]
+        return sound + [reply for reply in replies if reply.has_error()]
+
+
+class RobustFedAvg(Screened):
+    """FedAvg over the nodes that pass screening. It takes FedAvg's options and Screened's."""
+
+    def __init__(self, **options: Any) -> None:
+        fedavg, screening = split_options(options, flower.FedAvg)
+        super().__init__(flower.FedAvg(**fedavg), **screening)
+
+
+def _sender(reply: Message) -> str:
+    return str(reply.metadata.src_node_id)
+
+
+def _outline(reply: Message, weight_keys: set[str]) -> Update:
+    arrays: dict[str, bytes] = {}
+    numbers: list[float] = []
+    form: set[object] = set()
+    flaw = None
+    for name, record in reply.content.items():
+        if isinstance(record, ArrayRecord):
+            form.add(name)
+            arrays |= {key: array.data for key, array in record.items()}
+        elif isinstance(record, MetricRecord):
+            for key, value in record.items():
+                form.add((name, key, len(value) if isinstance(value, list) else None))
+                numbers += value if isinstance(value, list) else [value]
+                if key in weight_keys and (isinstance(value, list) or value <= 0):
+                    flaw = f"its {key} is not a positive number"
+    return Update(_sender(reply), arrays, numbers, frozenset(form), flaw)
+
+
+def _note(history: dict[int, Any], server_round: int, metrics: Any) -> MetricRecord | None:
+    if metrics is not None:
+        history[server_round] = dict(metrics)
+    result: MetricRecord | None = metrics
+    return result
+
+
+def _recall(history: dict[int, Any], server_round: int) -> MetricRecord | None:
+    return MetricRecord(history[server_round]) if server_round in history else None

@@ -1,0 +1,96 @@
+"""What an inner strategy sees of the federation: only the nodes that may train."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from flwr.app import Message
+from flwr.server import ClientManager
+from flwr.server.client_proxy import ClientProxy
+from flwr.server.criterion import Criterion
+from flwr.serverapp import Grid
+
+from flwr_robust.server.gate import Gate, shortage
+from flwr_robust.server.transport import ProxyTransport
+
+
+class TrustedGrid(Grid):
+    """A Grid for one call of an inner strategy."""
+
+    def __init__(self, grid: Grid, gate: Gate) -> None:
+        self._grid, self._gate = grid, gate
+        self._deadline = time.monotonic() + gate.wait
+        self._late_polls = 0
+
+    def get_node_ids(self) -> list[int]:
+        nodes = [node for node in self._grid.get_node_ids() if self._gate.may_train(str(node))]
+        # A strategy that lacks nodes polls for ever, and this is the only place to notice.
+        self._late_polls += time.monotonic() > self._deadline
+        if self._late_polls > 5:
+            raise shortage(len(nodes), "more")
+        return nodes
+
+    def get_nodes(self) -> Iterable[Any]:
+        return [node for node in self._grid.get_nodes() if self._gate.may_train(str(node.node_id))]
+
+    @property
+    def run(self) -> Any:
+        return self._grid.run
+
+    def set_run(self, run: Any) -> None:
+        self._grid.set_run(run)
+
+    def create_message(self, *args: Any, **kwargs: Any) -> Message:
+        return self._grid.create_message(*args, **kwargs)
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        return self._grid.push_messages(messages)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        return self._grid.pull_messages(message_ids)
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        return self._grid.send_and_receive(messages, timeout=timeout)
+
+
+class TrustedClients(ClientManager):
+    """A legacy ClientManager for one call of an inner strategy. The app's own does the sampling."""
+
+    def __init__(self, manager: ClientManager, gate: Gate, server_round: int) -> None:
+        self._manager, self._gate, self._round = manager, gate, server_round
+
+    def all(self) -> dict[str, ClientProxy]:
+        proxies = dict(self._manager.all())
+        return {node: proxy for node, proxy in proxies.items() if self._gate.may_train(node)}
+
+    def num_available(self) -> int:
+        return len(self.all())
+
+    def wait_for(self, num_clients: int, timeout: int = 0) -> bool:
+        self._gate.require(ProxyTransport(self._manager), num_clients, self._round)
+        return True
+
+    def sample(
+        self,
+        num_clients: int,
+        min_num_clients: int | None = None,
+        criterion: Criterion | None = None,
+    ) -> list[ClientProxy]:
+        self.wait_for(max(num_clients, min_num_clients or 0))
+        return self._manager.sample(num_clients, 0, _Trusted(self._gate, criterion))
+
+    def register(self, client: ClientProxy) -> bool:
+        return self._manager.register(client)
+
+    def unregister(self, client: ClientProxy) -> None:
+        self._manager.unregister(client)
+
+
+class _Trusted(Criterion):
+    def __init__(self, gate: Gate, also: Criterion | None) -> None:
+        self._gate, self._also = gate, also
+
+    def select(self, client: ClientProxy) -> bool:
+        return self._gate.may_train(client.cid) and (not self._also or self._also.select(client))
