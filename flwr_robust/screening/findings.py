@@ -12,6 +12,7 @@ class Finding:
     score: float
     reason: str
     classes: tuple[str, ...] = ()
+    position: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

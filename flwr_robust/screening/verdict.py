@@ -32,6 +32,8 @@ class ClientVerdict(BaseModel):
     reason: str
     classes: tuple[str, ...] = ()
     """The labels that stood out."""
+    position: tuple[float, float] | None = None
+    """Where it lies in the discriminator's space, for plotting. Alike clients lie together."""
     examples: int = Field(default=0, ge=0)
     fingerprint: str = ""
     """A digest of its data's outline, by which a removed client is known when it returns."""

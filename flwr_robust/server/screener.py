@@ -166,4 +166,5 @@ class Screener:
             score=finding.score,
             reason=finding.reason,
             classes=finding.classes,
+            position=finding.position,
         )
