@@ -100,7 +100,7 @@ def _writers(root: Path) -> Dataset:
         rows = np.fromfile(path, dtype=">i4", offset=12).reshape(len(mnist.train_y), 8)
     except (OSError, ValueError) as error:
         raise DataError(
-            f"{path} is missing or damaged. Unpack it there from github.com/facebookresearch/qmnist."
+            f"{path} is missing or damaged. Get it from github.com/facebookresearch/qmnist."
         ) from error
     return replace(mnist, writers=rows[:, 2].astype(np.int64))
 

@@ -68,7 +68,7 @@ class Federation:
         self._indices, self._ends = np.concatenate(partition), np.cumsum(self.sizes)
         # Simultaneous attacks take turns in claiming clients.
         order = stream(settings.seed, "poisoned").permutation(len(self))
-        chosen = order[: round(settings.poisoned * len(self))] if self.attacks else []
+        chosen = order[: round(settings.poisoned * len(self)) if self.attacks else 0]
         self.attackers: dict[int, Attack] = {
             int(client): self.attacks[turn % len(self.attacks)]
             for turn, client in enumerate(chosen)

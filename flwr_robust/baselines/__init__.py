@@ -1,0 +1,27 @@
+"""The defences that screening is compared with. Each wraps a Flower strategy, FedAvg by default.
+
+strategy = MultiKrum(FedAvg(fraction_train=0.2), alpha=0.2)
+
+Flower's own `FedMedian` and `FedTrimmedAvg` complete the set.
+"""
+
+from flwr_robust.baselines.bucketing import Bucketing
+from flwr_robust.baselines.geometric_median import GeometricMedian
+from flwr_robust.baselines.iterative_filtering import IterativeFiltering
+from flwr_robust.baselines.krum import Krum, MultiKrum
+from flwr_robust.baselines.lfighter import LFighter
+from flwr_robust.baselines.symmetric_cross_entropy import (
+    SymmetricCrossEntropy,
+    symmetric_cross_entropy,
+)
+
+__all__ = [
+    "Bucketing",
+    "GeometricMedian",
+    "IterativeFiltering",
+    "Krum",
+    "LFighter",
+    "MultiKrum",
+    "SymmetricCrossEntropy",
+    "symmetric_cross_entropy",
+]

@@ -1,0 +1,19 @@
+"""The `flwr-robust` command. Commands import what they need when they run, to keep help quick."""
+
+import sys
+
+
+def main() -> None:
+    """Run the command, and print an expected error as one line."""
+    from flwr_robust.errors import FlwrRobustError, explain
+
+    try:
+        from flwr_robust.cli.app import app
+
+        app()
+    except (FlwrRobustError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"Error: {error.name} is missing. Install flwr-robust with its `simulation` extra."
+        )

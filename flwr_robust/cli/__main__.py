@@ -1,0 +1,3 @@
+from flwr_robust.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""What the commands that simulate share: the engine's options, and a progress bar."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(panel: str, text: str, default: str | None = None, **more: Any) -> Any:
+    """An option whose default is left to the settings, and is only described here."""
+    return typer.Option(help=text, show_default=default or False, rich_help_panel=panel, **more)
+
+
+DataDir = Annotated[
+    Path | None, option("Running", "Where data sets are kept, or downloaded to.", "data")
+]
+Engine = Annotated[str | None, option("Running", "local (in this process) or ray.", "local")]
+Device = Annotated[str | None, option("Running", "auto, cpu or cuda.", "auto")]
+RayAddress = Annotated[str | None, option("Running", "The Ray cluster to join: HOST:PORT or auto.")]
+RayCpus = Annotated[float | None, option("Running", "Cores for each Ray actor.", "1")]
+RayGpus = Annotated[float | None, option("Running", "GPUs for each Ray actor.", "0.25 on cuda")]
+RayActors = Annotated[int | None, option("Running", "Number of Ray actors.", "as many as fit")]
+
+
+def given(context: typer.Context, names: Any) -> dict[str, Any]:
+    """The options among `names` that the user has set."""
+    return {
+        key: value for key, value in context.params.items() if key in names and value is not None
+    }
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
+    """Yield a function of (stage, done, total), and keep round-by-round logs off the screen."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    stage = TextColumn("{task.description}", markup=False)
+    columns = (stage, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        tasks = {}
+
+        def update(stage: str, done: int, total: int | None) -> None:
+            if stage not in tasks:
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield update

@@ -1,0 +1,89 @@
+"""`flwr-robust simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flwr_robust.cli import runtime
+from flwr_robust.cli.runtime import given, option, progress_bar
+
+_DATASETS = "digits, digits-table, mnist, fashion-mnist, cifar10, writers, or an .npz file."
+_ATTACKS = (
+    "none, label-flip, random-flip, targeted-flip, backdoor or clean-label-backdoor. "
+    "Join two with +."
+)
+_DEFENSES = (
+    "linear, neural, paper, oracle, none, krum, multi-krum, geometric-median, "
+    "iterative-filtering, lfighter, sce, median or trimmed-mean."
+)
+_COMPARE = "Another defense to run beside it. Repeat for more."
+
+
+def simulate(
+    context: typer.Context,
+    dataset: Annotated[str | None, option("Data", _DATASETS, "digits")] = None,
+    clients: Annotated[int | None, option("Data", "Number of clients.", "up to 250")] = None,
+    samples: Annotated[int | None, option("Data", "Samples a client.", "30")] = None,
+    unequal: Annotated[bool, option("Data", "Draw log-normal sizes around --samples.")] = False,
+    gamma: Annotated[float | None, option("Data", "Label skew: 1 is strong.", "IID")] = None,
+    reuse: Annotated[bool, option("Data", "Let clients share samples.")] = False,
+    attack: Annotated[str | None, option("Attack", _ATTACKS, "label-flip")] = None,
+    poisoned: Annotated[float | None, option("Attack", "Share of clients.", "0.2")] = None,
+    poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
+    defense: Annotated[str | None, option("Defense", _DEFENSES, "linear")] = None,
+    alpha: Annotated[float | None, option("Defense", "Poisoned share to allow for.", "0.2")] = None,
+    bucket_size: Annotated[int | None, option("Defense", "Average replies in groups.", "1")] = None,
+    compare: Annotated[
+        list[str] | None, option("Defense", _COMPARE, "none and oracle on digits")
+    ] = None,
+    model: Annotated[str | None, option("Training", "mlp, cnn or vgg13.", "mlp")] = None,
+    width: Annotated[int | None, option("Training", "The MLP's units a layer.", "128")] = None,
+    depth: Annotated[int | None, option("Training", "The MLP's hidden layers.", "2")] = None,
+    rounds: Annotated[int | None, option("Training", "Training rounds.", "60")] = None,
+    fraction: Annotated[
+        float | None, option("Training", "Share of clients a round.", "0.2")
+    ] = None,
+    learning_rate: Annotated[float | None, option("Training", "Initial rate.", "by model")] = None,
+    local_steps: Annotated[int | None, option("Training", "Gradient steps a round.", "1")] = None,
+    batch_size: Annotated[int | None, option("Training", "Most samples a step.", "128")] = None,
+    seed: Annotated[int | None, option("Running", "Fixes the whole result.", "0")] = None,
+    out: Annotated[Path, option("Running", "Folder for the results.", "runs/latest")] = Path(
+        "runs/latest"
+    ),
+    data_dir: runtime.DataDir = None,
+    engine: runtime.Engine = None,
+    device: runtime.Device = None,
+    ray_address: runtime.RayAddress = None,
+    ray_cpus: runtime.RayCpus = None,
+    ray_gpus: runtime.RayGpus = None,
+    ray_actors: runtime.RayActors = None,
+) -> None:
+    """Poison a simulated federation, defend it, train a model and measure the outcome."""
+    from flwr_robust.harness.settings import Runtime, Settings
+
+    settings = Settings(**given(context, Settings.model_fields))
+    where = Runtime(**given(context, Runtime.model_fields))
+    others = compare or (["none", "oracle"] if settings.dataset == "digits" else [])
+    plans = [settings] + [
+        settings.model_copy(update={"defense": name, "bucket_size": 1})
+        for name in dict.fromkeys(others)
+        if name != settings.defense
+    ]
+
+    from rich.console import Console
+
+    from flwr_robust.harness import launch
+    from flwr_robust.report.result_table import result_table
+
+    for plan in plans:
+        launch.prepare(plan, where)
+    out.mkdir(parents=True, exist_ok=True)
+    with launch.kept_warm(where) as warm, progress_bar() as progress:
+        result, *compared = [launch.simulate(plan, warm, progress=progress) for plan in plans]
+    result.save(out, compared)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(result_table([result, *compared]))
+    for warning in (text for each in (result, *compared) for text in each.warnings):
+        console.print(f"Warning: {warning}", style="yellow")
+    console.print(f"Saved result.json, verdict.json and model.pt in {out}", soft_wrap=True)

@@ -1,0 +1,89 @@
+"""The ClientApp of a simulated federation."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import cast
+
+import torch
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from flwr_robust.baselines import symmetric_cross_entropy
+from flwr_robust.client.app import screenable
+from flwr_robust.discriminators.device import pick_device
+from flwr_robust.harness.attacks import Samples
+from flwr_robust.harness.federation import Federation
+from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.seeds import stream
+from flwr_robust.harness.settings import Settings
+from flwr_robust.harness.training import Loss, draw_batches, train_locally
+
+ROLL_CALL = "roll_call"
+
+
+class Clients:
+    """Plays any client of a federation. One model serves them all, one after another."""
+
+    def __init__(self, federation: Federation, settings: Settings, device: str = "auto") -> None:
+        self.federation = federation
+        self.settings = settings
+        self.device = device
+
+    @cached_property
+    def model(self) -> Classifier:
+        """Built on first use, so that it lands on the device of the process that trains."""
+        return build_model(self.settings, self.federation.dataset).to(pick_device(self.device))
+
+    def data(self, context: Context) -> Samples:
+        """A client's samples. Which of them are poisoned stays in the harness."""
+        x, y, _ = self.federation[partition_id(context)]
+        return x, y
+
+    def train(self, message: Message, context: Context) -> Message:
+        model, settings = self.model, self.settings
+        config = message.content.config_records["config"]
+        model.body.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+        x, y = (torch.from_numpy(part).to(model.mean.device) for part in self.data(context))
+        server_round = cast(int, config["server-round"])
+        rng = stream(settings.seed, "train", partition_id(context), server_round)
+        batches = draw_batches(
+            len(y), steps=settings.local_steps, batch_size=settings.batch_size, rng=rng
+        )
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(rng.integers(2**63)))  # for dropout
+            rate = cast(float, config["learning-rate"])
+            train_locally(model, x, y, batches, learning_rate=rate, loss=loss_for(config))
+        arrays, metrics = (
+            ArrayRecord(model.body.state_dict()),
+            MetricRecord({"num-examples": len(y)}),
+        )
+        return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+
+
+def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -> ClientApp:
+    """An ordinary training app, wrapped with `screenable` as a user's would be."""
+    app = ClientApp()
+
+    @app.train()
+    def train(message: Message, context: Context) -> Message:
+        return clients(context).train(message, context)
+
+    @app.query(ROLL_CALL)
+    def answer_roll_call(message: Message, context: Context) -> Message:
+        return Message(
+            RecordDict({"node": ConfigRecord({**context.node_config})}), reply_to=message
+        )
+
+    return screenable(app, data=lambda context: clients(context).data(context), device=device)
+
+
+def partition_id(context: Context) -> int:
+    return int(context.node_config["partition-id"])
+
+
+def loss_for(config: ConfigRecord) -> Loss:
+    """Cross-entropy, unless the server asks for its symmetric form."""
+    if "sce-forward" not in config:
+        return torch.nn.functional.cross_entropy
+    forward, reverse = cast(float, config["sce-forward"]), cast(float, config["sce-reverse"])
+    return partial(symmetric_cross_entropy, forward=forward, reverse=reverse)

@@ -1,0 +1,90 @@
+"""From settings to a running simulation on one of the engines."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flwr_robust.discriminators.device import pick_device
+from flwr_robust.errors import SettingsError
+from flwr_robust.harness import defenses
+from flwr_robust.harness.clients import Clients, client_app
+from flwr_robust.harness.engines import LocalGrid, RayGrid
+from flwr_robust.harness.federation import Federation
+from flwr_robust.harness.models import build_model
+from flwr_robust.harness.results import Result
+from flwr_robust.harness.settings import Runtime, Settings
+from flwr_robust.harness.simulation import Progress, Simulation, quietly
+
+_GPU_SHARE = 0.25
+
+
+def simulate(
+    settings: Settings, runtime: Runtime | None = None, *, progress: Progress = quietly
+) -> Result:
+    """Poison a federation, defend it, train a model and measure the outcome.
+
+    Example:
+        result = simulate(Settings(attack="backdoor", poison_rate=0.3, defense="multi-krum"))
+        print(result.measures["attack_accuracy"])
+    """
+    with launched(settings, runtime or Runtime(), progress=progress) as simulation:
+        return simulation.run()
+
+
+def prepare(settings: Settings, runtime: Runtime) -> Federation:
+    """Build the federation, and raise now for whatever would otherwise fail in mid-run."""
+    if runtime.engine == "local":
+        pick_device(runtime.device)
+    defenses.build_method(settings)
+    defenses.build_strategy(settings)
+    federation = Federation.load(settings, runtime.data_dir)
+    if federation.poisoned.all():
+        raise SettingsError("No honest client is left. Lower --poisoned.")
+    build_model(settings, federation.dataset)
+    return federation
+
+
+@contextmanager
+def launched(
+    settings: Settings, runtime: Runtime, *, progress: Progress = quietly
+) -> Iterator[Simulation]:
+    """Yield a simulation whose engine runs until the block ends."""
+    federation = prepare(settings, runtime)
+    clients = Clients(federation, settings, runtime.device)
+    app = client_app(lambda _: clients, device=runtime.device)
+    # A cluster's workers may have GPUs that this machine lacks.
+    server_device = "auto" if runtime.device == "cuda" else runtime.device
+    grid: LocalGrid | RayGrid
+    if runtime.engine == "local":
+        grid = LocalGrid(app, num_nodes=len(federation))
+    else:
+        grid = RayGrid(
+            app,
+            num_nodes=len(federation),
+            address=runtime.ray_address,
+            cpus_per_actor=runtime.ray_cpus,
+            gpus_per_actor=_gpus_per_actor(runtime),
+            num_actors=runtime.ray_actors,
+        )
+    with grid:
+        yield Simulation(
+            settings, federation, grid, grid.node_ids, device=server_device, progress=progress
+        )
+
+
+@contextmanager
+def kept_warm(runtime: Runtime) -> Iterator[Runtime]:
+    """Yield a runtime for several simulations, which then share one connection to Ray."""
+    if runtime.engine == "local":
+        yield runtime
+        return
+    from flwr_robust.harness.engines import ray_runtime  # Ray is slow to import
+
+    with ray_runtime.connected(runtime.ray_address):
+        yield runtime.model_copy(update={"ray_address": None})
+
+
+def _gpus_per_actor(runtime: Runtime) -> float:
+    if runtime.ray_gpus is not None:
+        return runtime.ray_gpus
+    on_gpu = runtime.device == "cuda" or pick_device(runtime.device).type == "cuda"
+    return _GPU_SHARE if on_gpu else 0

@@ -1,0 +1,58 @@
+"""What to simulate, and where to run it."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.harness.datasets import DEFAULT_DATA_DIR
+from flwr_robust.harness.federation import FederationSettings
+from flwr_robust.harness.options import Options
+
+
+class Settings(FederationSettings):
+    """Everything that fixes a simulation's result."""
+
+    defense: str = "linear"
+    alpha: float = Field(default=0.2, gt=0)
+    """The share of poisoned clients that a defence is told to allow for. `linear` needs none."""
+    defense_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    """Keyword arguments for the defence, such as `{"steps": 8}` for `neural`."""
+    bucket_size: int = Field(default=1, ge=1)
+    model: str = "mlp"
+    width: int = Field(default=128, ge=1, le=16_384)
+    depth: int = Field(default=2, ge=0, le=100)
+    rounds: int = Field(default=60, ge=1, le=1_000_000)
+    fraction: float = Field(default=0.2, gt=0, le=1)
+    """The share of all clients drawn each round. Those who were removed are not replaced."""
+    learning_rate: float | None = Field(default=None, gt=0)
+    """By default, one that suits the model and the defence."""
+    local_steps: int = Field(default=1, ge=1, le=1_000_000)
+    batch_size: int = Field(default=128, ge=1)
+
+    @field_validator("alpha")
+    @classmethod
+    def _leave_an_honest_majority(cls, alpha: float) -> float:
+        if alpha >= 1 / 3:
+            raise SettingsError(f"alpha must be below 1/3, not {alpha}. Try --alpha 0.3.")
+        return alpha
+
+
+class Runtime(Options):
+    """Where a simulation finds its data and computes. It changes results only by rounding."""
+
+    data_dir: Path = DEFAULT_DATA_DIR
+    engine: Literal["local", "ray"] = "local"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    ray_address: str | None = None
+    ray_cpus: float = 1
+    ray_gpus: float | None = None
+    """For each actor. By default a quarter of a GPU if the device is one, and otherwise none."""
+    ray_actors: int | None = None
+
+    @model_validator(mode="after")
+    def _use_ray_options_with_ray(self) -> Self:
+        if self.engine != "ray" and any(name.startswith("ray_") for name in self.model_fields_set):
+            raise SettingsError("The --ray options need the Ray engine. Add --engine ray.")
+        return self

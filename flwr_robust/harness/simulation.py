@@ -1,0 +1,138 @@
+"""One simulation: screen a federation, train on it, and measure the outcome."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from flwr.app import ArrayRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Strategy
+
+from flwr_robust.discriminators.device import pick_device
+from flwr_robust.harness import bounds, defenses
+from flwr_robust.harness.divergence import effective_poison_rate
+from flwr_robust.harness.federation import Federation
+from flwr_robust.harness.measures import Examiner, detection
+from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.results import Measures, Result
+from flwr_robust.harness.schedule import Scheduled
+from flwr_robust.harness.settings import Settings
+from flwr_robust.harness.traffic import MeteredGrid, Traffic
+from flwr_robust.harness.verdicts import given_verdict, weights_by_client
+from flwr_robust.screening.verdict import Verdict
+from flwr_robust.server.methods import Method
+from flwr_robust.server.strategy import Screened
+
+Progress = Callable[[str, int, int | None], None]
+"""Is told a stage's name, its steps done and, if known, its steps in all."""
+
+_HISTORY_POINTS = 10
+
+
+def quietly(stage: str, done: int, total: int | None) -> None:
+    """Report no progress."""
+
+
+class Screening(NamedTuple):
+    verdict: Verdict
+    traffic: Traffic
+
+
+class Training(NamedTuple):
+    arrays: ArrayRecord
+    traffic: Traffic
+
+
+class Simulation:
+    """The server's side, on any Grid whose node `node_ids[i]` plays client i."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        federation: Federation,
+        grid: Grid,
+        node_ids: Sequence[int],
+        *,
+        device: str = "auto",
+        progress: Progress = quietly,
+    ) -> None:
+        self.settings, self.federation = settings, federation
+        self.grid, self.node_ids = grid, node_ids
+        self._device, self._progress = pick_device(device), progress
+
+    def run(self) -> Result:
+        rounds, history = self.settings.rounds, []
+
+        def note(server_round: int, arrays: ArrayRecord) -> None:
+            if server_round % -(-rounds // _HISTORY_POINTS) == 0 or server_round == rounds:
+                history.append({"round": server_round, **self._examine(self.model(arrays))})
+
+        screening = self.screen()
+        training = self.train(screening.verdict, note)
+        measures, model = self.measure(screening, training), self.model(training.arrays)
+        poisoned = [str(client) for client in np.flatnonzero(self.federation.poisoned)]
+        return Result(self.settings, measures, history, poisoned, screening.verdict, model)
+
+    def screen(self, method: Method | None = None) -> Screening:
+        """Reach the defence's verdict, or `method`'s. An aggregator trusts every client."""
+        settings = self.settings
+        if (method := method or defenses.build_method(settings)) is None:
+            verdict = given_verdict(settings, self.federation, self.node_ids)
+            return Screening(verdict, Traffic())
+        stage = f"{settings.defense}: screening"
+        grid = MeteredGrid(self.grid, self.node_ids, lambda n: self._progress(stage, n, None))
+        nodes = len(self.node_ids)
+        screened = Screened(FedAvg(), method=method, seed=settings.seed, expected_nodes=nodes)
+        verdict = screened.screen(grid)
+        self._progress(stage, verdict.rounds, verdict.rounds)
+        return Screening(verdict, grid.traffic)
+
+    def train(
+        self, verdict: Verdict, on_round: Callable[[int, ArrayRecord], None] = lambda *_: None
+    ) -> Training:
+        settings, grid = self.settings, MeteredGrid(self.grid, self.node_ids)
+        strategy: Strategy = Scheduled(defenses.build_strategy(settings), settings, self.node_ids)
+        if defenses.is_screened(settings):
+            method = defenses.build_method(settings) or "paper"
+            strategy = Screened(strategy, method=method, verdict=verdict)
+
+        def evaluate(server_round: int, arrays: ArrayRecord) -> None:
+            on_round(server_round, arrays)
+            self._progress(f"{settings.defense}: training", server_round, settings.rounds)
+
+        initial = ArrayRecord(build_model(settings, self.federation.dataset).body.state_dict())
+        result = strategy.start(grid, initial, settings.rounds, evaluate_fn=evaluate)
+        return Training(result.arrays or initial, grid.traffic)
+
+    def measure(self, screening: Screening, training: Training) -> Measures:
+        settings, federation = self.settings, self.federation
+        model = self.model(training.arrays)
+        weights = weights_by_client(screening.verdict, self.node_ids)
+        # An aggregator's weights change with every round, so its rate has no such estimate.
+        is_fixed = defenses.is_screened(settings) or settings.defense == "none"
+        return {
+            **self._examine(model),
+            **detection(federation, weights),
+            "effective_poison_rate_estimate": (
+                effective_poison_rate(federation, weights) if is_fixed else None
+            ),
+            "screening_rounds": screening.verdict.rounds,
+            "screening_bytes": screening.traffic.bytes,
+            "training_bytes": training.traffic.bytes,
+            "epochs": (screening.traffic.messages + training.traffic.messages) / len(federation),
+            **bounds.of_federation(federation, sum(p.numel() for p in model.parameters())),
+        }
+
+    def model(self, arrays: ArrayRecord) -> Classifier:
+        """The simulation's one model, loaded with these arrays."""
+        self._model.body.load_state_dict(arrays.to_torch_state_dict())
+        return self._model
+
+    @cached_property
+    def _model(self) -> Classifier:
+        return build_model(self.settings, self.federation.dataset).to(self._device)
+
+    @cached_property
+    def _examine(self) -> Examiner:
+        return Examiner(self.federation)

@@ -1,0 +1,1 @@
+"""Grids of simulations: their configs, and running them resumably."""

@@ -1,0 +1,96 @@
+"""Where clients lie as the paper's discriminator sees them, and as their gradients do."""
+
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord
+from numpy.typing import NDArray
+
+from flwr_robust.harness.defenses import build_method
+from flwr_robust.harness.simulation import Simulation
+from flwr_robust.protocol.neural import Discriminator
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.findings import Finding, Findings
+from flwr_robust.screening.variance import mean_outputs, relative_deviations
+from flwr_robust.server.methods import Paper
+from flwr_robust.server.methods.base import Inquiry
+from flwr_robust.server.methods.trained import class_outputs
+
+Floats = NDArray[np.float64]
+
+_SNAPSHOTS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Observed(Paper):
+    """The paper's first passes, noting every client's F_i by (pass, step). It removes nobody."""
+
+    passes: int
+    every: int
+    values: dict[tuple[int, int], dict[str, float]] = field(default_factory=dict)
+
+    def screen(self, inquiry: Inquiry) -> Findings:
+        scores = dict.fromkeys(inquiry.nodes, 0.0)
+        for number in range(self.passes):
+            inquiry.memory["position"] = [number, 0]
+            nodes = [node for node, score in scores.items() if score < self.eta]
+            values = self._note(inquiry, self.train(inquiry, nodes, number))
+            deviations = relative_deviations(np.array([values[node] for node in nodes]))
+            for node, deviation in zip(nodes, deviations, strict=True):
+                scores[node] += deviation
+        return Findings({node: Finding(False, 0, "It was only observed.") for node in scores}, 1)
+
+    def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
+        if inquiry.memory["position"][1] % self.every == 0:
+            self._note(inquiry, at)
+        inquiry.memory["position"][1] += 1
+        return super().gradient(inquiry, cohort, at)
+
+    def _note(self, inquiry: Inquiry, at: Discriminator) -> dict[str, float]:
+        nodes, sums, counts = class_outputs(inquiry, inquiry.nodes, at)
+        values = dict(zip(nodes, mean_outputs(sums, counts).tolist(), strict=True))
+        self.values[tuple(inquiry.memory["position"])] = values
+        return values
+
+
+def separation(simulation: Simulation) -> dict[int, Floats]:
+    """Every client's F_i at some steps of the first pass."""
+    every = max(1, _paper(simulation).steps // _SNAPSHOTS)
+    return {step: values for (_, step), values in _observe(simulation, 1, every).items()}
+
+
+def discriminator_space(simulation: Simulation) -> Floats:
+    """A row for each client, with its F_i after the first pass and after the second."""
+    steps = _paper(simulation).steps
+    values = _observe(simulation, 2, steps)
+    return np.column_stack([values[0, steps], values[1, steps]])
+
+
+def gradient_space(simulation: Simulation, arrays: ArrayRecord) -> Floats:
+    """A row for each client, with the top two principal components of its gradient."""
+    model, gradients = simulation.model(arrays), []
+    for x, y, _ in simulation.federation:
+        inputs, labels = (torch.from_numpy(part).to(model.mean.device) for part in (x, y))
+        loss = torch.nn.functional.cross_entropy(model(inputs), labels)
+        parts = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
+        gradients.append(torch.cat([part.flatten() for part in parts]).cpu())
+    centred = torch.stack(gradients)
+    centred -= centred.mean(dim=0)
+    values, vectors = np.linalg.eigh((centred @ centred.T).double().numpy())
+    return np.asarray(vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1])))
+
+
+def _paper(simulation: Simulation) -> Paper:
+    method = build_method(simulation.settings.model_copy(update={"defense": "paper"}))
+    assert isinstance(method, Paper)
+    return method
+
+
+def _observe(simulation: Simulation, passes: int, every: int) -> dict[tuple[int, int], Floats]:
+    method = _Observed(**asdict(_paper(simulation)), passes=passes, every=every)
+    simulation.screen(method)
+    return {
+        position: np.array([values[str(node)] for node in simulation.node_ids])
+        for position, values in method.values.items()
+    }

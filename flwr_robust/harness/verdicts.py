@@ -1,0 +1,42 @@
+"""Verdicts that are given and not reached: the oracle's, and that of a defence with no screen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flwr_robust.harness.federation import Federation
+from flwr_robust.harness.settings import Settings
+from flwr_robust.screening.verdict import ClientVerdict, Verdict
+from flwr_robust.screening.weights import training_weights
+
+
+def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence[int]) -> Verdict:
+    """The oracle trusts exactly the honest clients. Any other defence trusts them all."""
+    is_oracle = settings.defense == "oracle"
+    trusted = ~federation.poisoned if is_oracle else np.ones(len(federation), dtype=bool)
+    weights = np.zeros(len(federation))
+    sizes = federation.sizes[trusted].tolist()
+    weights[trusted] = training_weights(sizes, "capped" if is_oracle else "examples")
+    weights /= weights.sum()
+    kept = "It holds no poison." if is_oracle else "This defence does not screen clients."
+    clients = tuple(
+        ClientVerdict(
+            id=str(node),
+            name=str(client),
+            status="trusted" if trusted[client] else "removed",
+            weight=weights[client],
+            reason=kept if trusted[client] else "It holds poison.",
+            examples=federation.sizes[client],
+        )
+        for client, node in enumerate(node_ids)
+    )
+    return Verdict(
+        method=settings.defense, seed=settings.seed, rounds=0, threshold=0, clients=clients
+    )
+
+
+def weights_by_client(verdict: Verdict, node_ids: Sequence[int]) -> NDArray[np.float64]:
+    """Each client's share of the training weight, in the federation's order."""
+    weights = {client.id: client.weight for client in verdict.clients}
+    return np.array([weights[str(node)] for node in node_ids])

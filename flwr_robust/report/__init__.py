@@ -1,0 +1,1 @@
+"""Results as people read them: terminal tables, CSV files and figures."""
