@@ -1,0 +1,1 @@
+"""A PyTorch model with BatchNorm, on Flower's Message API."""

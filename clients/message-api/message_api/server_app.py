@@ -1,0 +1,27 @@
+"""What runs on the server."""
+
+from pathlib import Path
+
+import torch
+from flwr.app import ArrayRecord, Context
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+from flwr_robust import Screened
+
+from .task import build_model
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config = context.run_config
+    output = Path(config["output-dir"] or f"runs/{context.run_id}").resolve()
+    output.mkdir(parents=True, exist_ok=True)
+    print(f"Saving to {output}")
+
+    strategy = FedAvg(fraction_evaluate=config["fraction-evaluate"])
+    strategy = Screened(strategy, checkpoint=output)
+    arrays = ArrayRecord(build_model(context).state_dict())
+    result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=config["num-rounds"])
+    torch.save(result.arrays.to_torch_state_dict(), output / "model.pt")

@@ -1,0 +1,1 @@
+"""Logistic regression in NumPy, with NumPyClient and server_fn."""

@@ -1,0 +1,90 @@
+"""A real SuperLink and SuperNodes, with TLS and node authentication."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
+from support.flower import Flower, free_port, is_listening
+
+
+class Deployment(Flower):
+    """The set-up of docs/deployment.md. Node NAME reads data/NAME.npz in the folder."""
+
+    def __init__(self, folder, host="127.0.0.1"):
+        super().__init__(folder)
+        self.host, self.port = host, free_port()
+        self.address = f"{host}:{self.port}"
+        self.ids, self.nodes = {}, {}
+
+    def start_link(self):
+        write_certificate(self.folder, self.host)
+        (self.home / "config.toml").write_text(
+            f'[superlink]\ndefault = "real"\n[superlink.real]\naddress = "{self.address}"\n'
+            f"root-certificates = {json.dumps(str(self.folder / 'server.crt'))}\n"
+        )
+        self.link = self.start(
+            "flower-superlink",
+            *("--host", self.host, "--port", self.port, "--database", "state.db"),
+            *("--ssl-ca-certfile", "server.crt", "--ssl-certfile", "server.crt"),
+            *("--ssl-keyfile", "server.key", "--enable-supernode-auth"),
+            "--disable-runtime-dependency-installation",
+        )
+        self.link.wait_until(lambda: is_listening(self.host, self.port), "listen")
+
+    def register(self, *names):
+        for name in names:
+            write_node_key(self.folder, name)
+            self.ids[name] = str(self.ask("supernode", "register", f"{name}.pub")["node-id"])
+
+    def connect(self, *names, prefix=lambda name: ()):
+        """Start registered nodes, each after its prefix of a command, and wait for them."""
+        for name in names:
+            self.nodes[name] = self.start(
+                *prefix(name),
+                "flower-supernode",
+                *("--superlink", self.address, "--root-certificates", "server.crt"),
+                *("--auth-supernode-private-key", name, "--port", free_port()),
+                *("--node-config", f'name="{name}" data="data/{name}.npz"'),
+                name=name,
+                env={"FLWR_HOME": str(self.home / name)},
+            )
+        for name in names:
+            self.nodes[name].wait_for(f"SuperNode ID: {self.ids[name]}")
+
+    def received(self, name):
+        """Return the types of the messages that a node has received, by its own log."""
+        return re.findall(r"Receiving: (\S+) message", self.nodes[name].output)
+
+
+def write_certificate(folder, host):
+    """Write a self-signed certificate for the SuperLink, and its key."""
+    key, now = ec.generate_private_key(ec.SECP384R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=superlink")
+    day = timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(host))]), False)
+        .sign(key, SHA256())
+    )
+    (folder / "server.crt").write_bytes(certificate.public_bytes(Encoding.PEM))
+    (folder / "server.key").write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+
+
+def write_node_key(folder, name):
+    key = ec.generate_private_key(ec.SECP384R1())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+    (folder / name).write_bytes(private)
+    (folder / f"{name}.pub").write_bytes(public)
