@@ -1,17 +1,22 @@
 """Adding screening to a ClientApp of either Flower API."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
-import torch
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from flwr_robust.client.responder import Responder
-from flwr_robust.discriminators.network import NetworkFactory
-from flwr_robust.discriminators.sources import TrainingData
+from flwr_robust.client.options import ClientOptions
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
+
+if TYPE_CHECKING:
+    import torch
+
+    from flwr_robust.discriminators.network import NetworkFactory
+    from flwr_robust.discriminators.sources import TrainingData
 
 
 def screenable(
@@ -41,7 +46,7 @@ def screenable(
     """
     if not callable(data):
         raise SettingsError("`data` must be a function from the node's Context to its data")
-    responder = Responder(
+    options = ClientOptions(
         features=features,
         discriminator=discriminator,
         columns=columns,
@@ -49,7 +54,7 @@ def screenable(
         batch_size=batch_size,
         device=device,
     )
-    return ScreenableApp(app, data, responder)
+    return ScreenableApp(app, data, options)
 
 
 def node_name(context: Context) -> str:
@@ -61,17 +66,17 @@ class ScreenableApp(ClientApp):
     """Wraps an app, because one made from a `client_fn` accepts no further handlers."""
 
     def __init__(
-        self, app: ClientApp, data: Callable[[Context], TrainingData], responder: Responder
+        self, app: ClientApp, data: Callable[[Context], TrainingData], options: ClientOptions
     ) -> None:
         super().__init__()
-        self.app, self.data, self.responder = app, data, responder
+        self.app, self.data, self.options = app, data, options
 
     def __call__(self, message: Message, context: Context) -> Message:
         request = request_payload(message)
         if request is None:
             return self.app(message, context)
         with self.app._lifespan(context):  # it may open what `data` reads
-            reply = self.responder.respond(request, node_name(context), lambda: self.data(context))
+            reply = self.options.respond(request, node_name(context), lambda: self.data(context))
         return reply_message(reply, message)
 
     # Handlers that are registered after wrapping belong to the wrapped app too.

@@ -1,16 +1,21 @@
 """A NumPyClient that answers screening's requests."""
 
-from abc import abstractmethod
-from typing import Any
+from __future__ import annotations
 
-import torch
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
 from flwr.client import NumPyClient
 from flwr.common import Config, Scalar
 
-from flwr_robust.client.responder import Responder
-from flwr_robust.discriminators.network import NetworkFactory
-from flwr_robust.discriminators.sources import TrainingData
+from flwr_robust.client.options import ClientOptions
 from flwr_robust.protocol.wire import is_screening
+
+if TYPE_CHECKING:
+    import torch
+
+    from flwr_robust.discriminators.network import NetworkFactory
+    from flwr_robust.discriminators.sources import TrainingData
 
 
 class RobustNumPyClient(NumPyClient):
@@ -40,7 +45,7 @@ class RobustNumPyClient(NumPyClient):
         discriminator: Any = vars(self).get(
             "screening_discriminator", type(self).screening_discriminator
         )
-        responder = Responder(
+        options = ClientOptions(
             features=self.screening_features,
             discriminator=discriminator,
             columns=self.screening_columns,
@@ -48,4 +53,4 @@ class RobustNumPyClient(NumPyClient):
             batch_size=self.screening_batch_size,
             device=self.screening_device,
         )
-        return responder.respond(config, str(self.screening_name), self.training_data)
+        return options.respond(config, str(self.screening_name), self.training_data)

@@ -1,0 +1,45 @@
+"""A client's screening options. Nothing here imports torch, which only answering needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.wire import Payload
+
+if TYPE_CHECKING:
+    import torch
+
+    from flwr_robust.discriminators.network import NetworkFactory
+    from flwr_robust.discriminators.sources import TrainingData
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientOptions:
+    """See `screenable`."""
+
+    features: torch.nn.Module | None
+    discriminator: NetworkFactory | None
+    columns: tuple[str, str] | None
+    min_class_count: int
+    batch_size: int
+    device: str | torch.device
+
+    def __post_init__(self) -> None:
+        if self.min_class_count < 1 or self.batch_size < 1:
+            raise SettingsError("min_class_count and batch_size must be at least 1")
+        if hasattr(self.discriminator, "state_dict") and not isinstance(self.discriminator, type):
+            raise SettingsError(
+                "`discriminator` is a module; pass a function of (shape, outputs) that builds it"
+            )
+
+    def respond(
+        self, request: Mapping[str, object], name: str, load: Callable[[], TrainingData]
+    ) -> Payload:
+        """Answer one of screening's requests."""
+        # A SuperNode starts a process for each message, and training may have no use for torch.
+        from flwr_robust.client.answers import respond
+
+        return respond(request, name, load, self)
