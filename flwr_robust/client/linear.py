@@ -1,10 +1,16 @@
-"""A client's answers to the `linear` method."""
+"""A client's answer to the `linear` method."""
 
+import numpy as np
+
+from flwr_robust.discriminators.features import class_sums
 from flwr_robust.discriminators.samples import Samples
-from flwr_robust.protocol.wire import Packet
+from flwr_robust.protocol.linear import ClassSums, Summarise
 
-REQUESTS: tuple[type[Packet], ...] = ()
+REQUESTS = (Summarise,)
 
 
-def answer(request: Packet, samples: Samples) -> Packet:
-    raise NotImplementedError
+def answer(request: Summarise, samples: Samples) -> ClassSums:
+    schema = request.data
+    counts, sums = class_sums(samples.batches(schema), len(schema.labels), request.seed)
+    held = np.flatnonzero(counts)
+    return ClassSums(classes=held, counts=counts[held], sums=sums[held].astype(np.float32))

@@ -1,0 +1,58 @@
+"""Putting the evidence about each client into words."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from flwr_robust.screening.findings import Finding
+from flwr_robust.screening.linear.evidence import Evidence
+from flwr_robust.screening.linear.projections import Projections
+
+ORDINARY = "Its data look like the others'."
+UNTESTED = "Too few other clients hold its classes, so it could not be compared with them."
+NAMED = 3
+"""The most classes that a reason names."""
+
+
+def explain(
+    cells: Projections, evidence: Mapping[str, Evidence], clients: int, labels: Sequence[str]
+) -> list[Finding]:
+    """Return a finding for each client, from the test on which it scored highest."""
+
+    def finding(client: int, rows: range) -> Finding:
+        if not rows or not evidence:
+            return Finding(False, 0.0, UNTESTED)
+        scores = {test: float(found.scores[client]) for test, found in evidence.items()}
+        test = max(scores, key=scores.__getitem__)
+        position = (
+            max(scores["mislabelled"], scores["relabelled"]),
+            max(scores["marked"], scores["strange"]),
+        )
+        if scores[test] <= 1:
+            return Finding(False, scores[test], ORDINARY, position=position)
+
+        z = evidence[test].cells
+        ranked = sorted(rows, key=lambda row: -z[row])
+        blamed = [row for row in ranked if row == ranked[0] or z[row] > max(3, z[ranked[0]] / 3)]
+        classes = tuple(labels[cells.label[row]] for row in blamed)
+        likenesses = [labels[cells.toward[row].argmax()] for row in blamed]
+        return Finding(True, scores[test], _reason(test, classes, likenesses), classes, position)
+
+    bounds = np.searchsorted(cells.client, np.arange(clients + 1))
+    return [finding(client, range(*ends)) for client, ends in enumerate(pairwise(bounds))]
+
+
+def _reason(test: str, classes: Sequence[str], likenesses: Sequence[str]) -> str:
+    more = f" ({len(classes)} classes stand out in all)" if len(classes) > NAMED else ""
+    named = ", ".join(classes[:NAMED])
+    if test == "marked":
+        return (
+            f"Its samples labelled {named}{more} have a pattern that a few other clients share "
+            "and the rest of the class lacks, as a backdoor's trigger would."
+        )
+    if test == "strange":
+        return f"Its samples labelled {named}{more} are far from the other clients' of that class."
+    pairs = zip(classes[:NAMED], likenesses, strict=False)
+    listed = "; those ".join(f"labelled {label} resemble class {like}" for label, like in pairs)
+    return f"Its samples {listed}{more}."

@@ -1,0 +1,45 @@
+"""What ordinary data look like: a mean for each class, and the spread around those means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.linear.cells import Cells
+
+RIDGE = 0.15
+"""The ridge, relative to each feature's variance, when there are as many cells as features."""
+FLOOR = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Class means and every cell's residual from them, in units of the ordinary spread."""
+
+    means: Array
+    residuals: Array
+    uncertainty: Array
+    """The variance of each class's mean, as a multiple of one sample's."""
+
+    @classmethod
+    def fit(cls, cells: Cells, say: Array, precision: Array, ordinary: Array) -> "Reference":
+        """Average cells by their `say`, and whiten by the `ordinary` cells' covariance."""
+        totals = np.bincount(cells.label, say)[cells.label]
+        part = (say / np.where(totals > 0, totals, 1)).astype(np.float32)
+        means = np.array([part[rows] @ cells.mean[rows] for rows in cells.by_class])
+        residuals = cells.mean - means[cells.label]
+        whitening = _whitening(residuals[ordinary] * np.sqrt(precision[ordinary, None]))
+        uncertainty = np.bincount(cells.label, part**2 / cells.count)
+        return cls(means @ whitening, residuals @ whitening, uncertainty)
+
+
+def _whitening(rows: Array) -> Array:
+    """Return W such that rows @ W has a covariance near the identity, and never above it."""
+    count, width = max(len(rows), 1), rows.shape[1]
+    covariance = rows.T @ rows / count
+    variances = covariance.diagonal()
+    # The mean variance keeps a feature that hardly ever varies from being magnified without end.
+    ridge = (variances + FLOOR * variances.mean() + 1e-12) * (RIDGE * width / count + 1e-3)
+    factor = linalg.cholesky(covariance + np.diag(ridge), check_finite=False)
+    return np.asarray(linalg.lapack.strtri(factor)[0])
