@@ -1,12 +1,15 @@
 """The ClientApp of a simulated federation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import cast
 
+import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from numpy.random import Generator
+from torch import Tensor
 
 from flwr_robust.baselines import symmetric_cross_entropy
 from flwr_robust.client.app import screenable
@@ -14,6 +17,7 @@ from flwr_robust.discriminators.device import pick_device
 from flwr_robust.harness.attacks import Samples
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import Loss, draw_batches, train_locally
@@ -34,30 +38,37 @@ class Clients:
         """Built on first use, so that it lands on the device of the process that trains."""
         return build_model(self.settings, self.federation.dataset).to(pick_device(self.device))
 
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.model.body)
+
     def data(self, context: Context) -> Samples:
         """A client's samples. Which of them are poisoned stays in the harness."""
         x, y, _ = self.federation[partition_id(context)]
         return x, y
 
+    def named_data(self, context: Context) -> Samples:
+        """The same with the user's own labels, so that screening's reasons name those."""
+        (x, y), names = self.data(context), self.federation.dataset.class_names
+        return x, y if names is None else np.array(names)[y]
+
     def train(self, message: Message, context: Context) -> Message:
-        model, settings = self.model, self.settings
-        config = message.content.config_records["config"]
-        model.body.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+        model, config = self.model, config_of(message)
+        self.loader.load(arrays_of(message))
         x, y = (torch.from_numpy(part).to(model.mean.device) for part in self.data(context))
-        server_round = cast(int, config["server-round"])
-        rng = stream(settings.seed, "train", partition_id(context), server_round)
-        batches = draw_batches(
-            len(y), steps=settings.local_steps, batch_size=settings.batch_size, rng=rng
-        )
+        batches, rng = self.batches(message, context)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))  # for dropout
             rate = cast(float, config["learning-rate"])
             train_locally(model, x, y, batches, learning_rate=rate, loss=loss_for(config))
-        arrays, metrics = (
-            ArrayRecord(model.body.state_dict()),
-            MetricRecord({"num-examples": len(y)}),
-        )
-        return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+        return trained_reply(message, self.loader.state, len(y))
+
+    def batches(self, message: Message, context: Context) -> tuple[list[Tensor], Generator]:
+        """A client's minibatches for this round, and its generator for any further choice."""
+        settings, client = self.settings, partition_id(context)
+        rng = stream(settings.seed, "train", client, cast(int, config_of(message)["server-round"]))
+        size, steps = int(self.federation.sizes[client]), settings.local_steps
+        return draw_batches(size, steps=steps, batch_size=settings.batch_size, rng=rng), rng
 
 
 def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -> ClientApp:
@@ -74,7 +85,20 @@ def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -
             RecordDict({"node": ConfigRecord({**context.node_config})}), reply_to=message
         )
 
-    return screenable(app, data=lambda context: clients(context).data(context), device=device)
+    return screenable(app, data=lambda context: clients(context).named_data(context), device=device)
+
+
+def trained_reply(message: Message, state: Mapping[str, Tensor], examples: int) -> Message:
+    metrics = MetricRecord({"num-examples": examples})
+    return Message(RecordDict({"arrays": to_record(state), "metrics": metrics}), reply_to=message)
+
+
+def arrays_of(message: Message) -> ArrayRecord:
+    return cast(ArrayRecord, message.content["arrays"])
+
+
+def config_of(message: Message) -> ConfigRecord:
+    return cast(ConfigRecord, message.content["config"])
 
 
 def partition_id(context: Context) -> int:

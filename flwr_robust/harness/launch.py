@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from flwr_robust.discriminators.device import pick_device
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import defenses
+from flwr_robust.harness.batching.app import batched
 from flwr_robust.harness.clients import Clients, client_app
 from flwr_robust.harness.engines import LocalGrid, RayGrid
 from flwr_robust.harness.federation import Federation
@@ -50,7 +51,7 @@ def launched(
     """Yield a simulation whose engine runs until the block ends."""
     federation = prepare(settings, runtime)
     clients = Clients(federation, settings, runtime.device)
-    app = client_app(lambda _: clients, device=runtime.device)
+    app = batched(client_app(lambda _: clients, device=runtime.device), clients)
     # A cluster's workers may have GPUs that this machine lacks.
     server_device = "auto" if runtime.device == "cuda" else runtime.device
     grid: LocalGrid | RayGrid

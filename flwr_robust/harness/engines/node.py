@@ -1,16 +1,19 @@
 """What a SuperNode does with a message: run the ClientApp, and answer even if it fails."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from logging import getLogger
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from flwr_robust.harness.engines.batching import BatchingApp
 from flwr_robust.harness.engines.copies import copy_message, copy_records
 from flwr_robust.harness.engines.flower_internals import ErrorCode
 
 log = getLogger(__name__)
+
+MAX_BATCH = 64  # bounds a batch's memory, and the work that is lost with a Ray actor
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,30 @@ class Outcome:
 
 def serve(app: ClientApp, jobs: Sequence[Job]) -> list[Outcome]:
     """Run jobs of distinct nodes."""
-    return [_serve_one(app, job) for job in jobs]
+    outcomes = []
+    for start in range(0, len(jobs), MAX_BATCH):
+        batch = jobs[start : start + MAX_BATCH]
+        replies = _serve_together(app, batch)
+        outcomes += [
+            Outcome(replies[i], job.context.state) if i in replies else _serve_one(app, job)
+            for i, job in enumerate(batch)
+        ]
+    return outcomes
 
 
 def failure(job: Job, code: int, reason: str) -> Outcome:
     """Answer with an error, and leave the node's state as it was."""
     return Outcome(Message(Error(code, reason), reply_to=job.message), job.context.state)
+
+
+def _serve_together(app: ClientApp, jobs: Sequence[Job]) -> Mapping[int, Message]:
+    if not isinstance(app, BatchingApp):
+        return {}
+    try:
+        return app.together([(job.message, job.context) for job in jobs])
+    except Exception:  # one by one, only the client at fault fails
+        log.debug("A batch of %d nodes raised", len(jobs), exc_info=True)
+        return {}
 
 
 def _serve_one(app: ClientApp, job: Job) -> Outcome:

@@ -13,12 +13,11 @@ from ray import exceptions
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.engines.flower_internals import ErrorCode
-from flwr_robust.harness.engines.node import Job, Outcome, failure, serve
+from flwr_robust.harness.engines.node import MAX_BATCH, Job, Outcome, failure, serve
 from flwr_robust.harness.engines.parcels import Buffers, Parcel, pack, take_shared, unpack
 
 log = getLogger(__name__)
 
-MAX_BATCH = 64  # bounds an actor's memory, and the work that is lost with it
 MAX_ATTEMPTS = 3
 PATIENCE_SECONDS = 300.0  # with no actor alive; long enough for an autoscaler to add a machine
 
@@ -50,7 +49,7 @@ class ActorPool:
 
     def __init__(self, app: ClientApp, *, size: int, cpus: float, gpus: float) -> None:
         self._size = size
-        self._worker = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Worker)
+        self._worker: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Worker)
         try:
             self._app = ray.put(app)
         except TypeError as error:
