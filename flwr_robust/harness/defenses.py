@@ -26,7 +26,7 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "trimmed-mean": lambda alpha: FedTrimmedAvg(beta=alpha),
 }
 
-_LEARNING_RATES = {"mlp": 0.5, "cnn": 0.2, "vgg13": 0.03}
+_LEARNING_RATES = {"mlp": 0.5, "cnn": 0.05, "vgg13": 0.03}
 _OTHER_LEARNING_RATE = 0.1
 # Rules whose steps are noisier, or whose loss is steeper, than FedAvg's need a smaller rate.
 _RATE_FACTORS = {"krum": 0.2, "sce": 0.2}

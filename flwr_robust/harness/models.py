@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from math import prod
+from math import ceil, gcd, prod
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ Architecture = Callable[[Shape, int], nn.Module]
 
 _CALIBRATION_SAMPLES = 500
 _LEADING_DEVIATION = 8.0
-_VGG13_CHANNELS = (64, 128, 256, 512, 512)
 
 
 class Classifier(nn.Module):
@@ -44,12 +43,13 @@ def build_model(settings: Settings, dataset: Dataset) -> Classifier:
     built_in: dict[str, Architecture] = {
         "mlp": lambda shape, classes: mlp(shape, classes, [settings.width] * settings.depth),
         "cnn": cnn,
-        "vgg13": vgg13,
+        "vgg13": lambda shape, classes: vgg13(shape, classes, settings.width),
     }
     architecture = look_up("model", settings.model, built_in)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         body = architecture(dataset.train_x.shape[1:], dataset.num_classes)
+        _check_fit(body, dataset)
     step = max(1, len(dataset.train_x) // _CALIBRATION_SAMPLES)
     return Classifier(body, dataset.train_x[::step])
 
@@ -71,16 +71,35 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-def vgg13(shape: Shape, classes: int) -> nn.Module:
-    """VGG13's convolutions with group norm, since a few skewed samples give no batch statistics."""
+def vgg13(shape: Shape, classes: int, width: int) -> nn.Module:
+    """VGG13's convolutions with group norm, since a few skewed samples give no batch statistics.
+
+    `width` is the second block's number of channels, which is 128 in the original.
+    """
     channels, _, _ = _image_shape(shape, smallest=1)
     layers: list[nn.Module] = []
-    for before, after in pairwise((channels, *_VGG13_CHANNELS)):
+    for before, after in pairwise(
+        (channels, ceil(width / 2), width, 2 * width, 4 * width, 4 * width)
+    ):
         for inputs in (before, after):
-            layers += [nn.Conv2d(inputs, after, 3, padding=1), nn.GroupNorm(8, after), nn.ReLU()]
+            norm = nn.GroupNorm(gcd(8, after), after)
+            layers += [nn.Conv2d(inputs, after, 3, padding=1), norm, nn.ReLU()]
         layers.append(nn.MaxPool2d(2, ceil_mode=True))
-    head = (nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(_VGG13_CHANNELS[-1], classes))
+    head = (nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4 * width, classes))
     return _initialised(*layers, *head)
+
+
+@torch.no_grad()
+def _check_fit(body: nn.Module, dataset: Dataset) -> None:
+    inputs, classes = torch.zeros(2, *dataset.train_x.shape[1:]), dataset.num_classes
+    remedy = f"It must map inputs of shape {tuple(inputs.shape[1:])} to {classes} logits."
+    try:
+        logits = body.eval()(inputs)
+    except RuntimeError as error:
+        raise SettingsError(f"The model fails on this data: {error}. {remedy}") from error
+    if logits.shape != (2, classes):
+        raise SettingsError(f"The model's output has shape {tuple(logits.shape[1:])}. {remedy}")
+    body.train()
 
 
 def _initialised(*layers: nn.Module) -> nn.Module:

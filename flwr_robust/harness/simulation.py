@@ -19,7 +19,7 @@ from flwr_robust.harness.results import Measures, Result
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import MeteredGrid, Traffic
-from flwr_robust.harness.verdicts import given_verdict, weights_by_client
+from flwr_robust.harness.verdicts import given_verdict, renamed, weights_by_client
 from flwr_robust.screening.verdict import Verdict
 from flwr_robust.server.methods import Method
 from flwr_robust.server.strategy import Screened
@@ -71,8 +71,10 @@ class Simulation:
         screening = self.screen()
         training = self.train(screening.verdict, note)
         measures, model = self.measure(screening, training), self.model(training.arrays)
-        poisoned = [str(client) for client in np.flatnonzero(self.federation.poisoned)]
-        return Result(self.settings, measures, history, poisoned, screening.verdict, model)
+        names = list(self.federation.dataset.clients or map(str, range(len(self.federation))))
+        poisoned = [names[client] for client in np.flatnonzero(self.federation.poisoned)]
+        verdict = renamed(screening.verdict, dict(zip(map(str, self.node_ids), names, strict=True)))
+        return Result(self.settings, measures, history, poisoned, verdict, model)
 
     def screen(self, method: Method | None = None) -> Screening:
         """Reach the defence's verdict, or `method`'s. An aggregator trusts every client."""
@@ -94,7 +96,7 @@ class Simulation:
         settings, grid = self.settings, MeteredGrid(self.grid, self.node_ids)
         strategy: Strategy = Scheduled(defenses.build_strategy(settings), settings, self.node_ids)
         if defenses.is_screened(settings):
-            method = defenses.build_method(settings) or "paper"
+            method = defenses.build_method(settings) or "linear"
             strategy = Screened(strategy, method=method, verdict=verdict)
 
         def evaluate(server_round: int, arrays: ArrayRecord) -> None:

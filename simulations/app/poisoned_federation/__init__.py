@@ -1,0 +1,1 @@
+"""The simulation harness as a Flower App."""
