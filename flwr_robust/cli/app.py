@@ -2,6 +2,8 @@
 
 import typer
 
+from flwr_robust.cli.report import report
+from flwr_robust.cli.screen import screen
 from flwr_robust.cli.simulate import simulate
 from flwr_robust.cli.sweep import sweep
 
@@ -11,5 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(screen)
 app.command()(simulate)
 app.command()(sweep)
+app.command()(report)

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
-from flwr_robust.cli import runtime
+from flwr_robust.cli import reading, runtime
 from flwr_robust.cli.runtime import given, option, progress_bar
 
-_DATASETS = "digits, digits-table, mnist, fashion-mnist, cifar10, writers, or an .npz file."
+_DATASETS = (
+    "digits, digits-table, mnist, fashion-mnist, cifar10, writers, or your own: "
+    "a file, a folder or hf:NAME."
+)
 _ATTACKS = (
     "none, label-flip, random-flip, targeted-flip, backdoor or clean-label-backdoor. "
     "Join two with +."
@@ -28,6 +31,12 @@ def simulate(
     unequal: Annotated[bool, option("Data", "Draw log-normal sizes around --samples.")] = False,
     gamma: Annotated[float | None, option("Data", "Label skew: 1 is strong.", "IID")] = None,
     reuse: Annotated[bool, option("Data", "Let clients share samples.")] = False,
+    label_column: reading.LabelColumn = None,
+    client_column: reading.ClientColumn = None,
+    ignore_column: reading.IgnoreColumn = None,
+    partitioner: reading.Partitioner = None,
+    encoding: reading.Encoding = None,
+    decimal: reading.Decimal = None,
     attack: Annotated[str | None, option("Attack", _ATTACKS, "label-flip")] = None,
     poisoned: Annotated[float | None, option("Attack", "Share of clients.", "0.2")] = None,
     poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
@@ -38,7 +47,7 @@ def simulate(
         list[str] | None, option("Defense", _COMPARE, "none and oracle on digits")
     ] = None,
     model: Annotated[str | None, option("Training", "mlp, cnn or vgg13.", "mlp")] = None,
-    width: Annotated[int | None, option("Training", "The MLP's units a layer.", "128")] = None,
+    width: Annotated[int | None, option("Training", "Of mlp and vgg13.", "128")] = None,
     depth: Annotated[int | None, option("Training", "The MLP's hidden layers.", "2")] = None,
     rounds: Annotated[int | None, option("Training", "Training rounds.", "60")] = None,
     fraction: Annotated[
@@ -74,16 +83,20 @@ def simulate(
     from rich.console import Console
 
     from flwr_robust.harness import launch
+    from flwr_robust.report.html import write_report
     from flwr_robust.report.result_table import result_table
 
-    for plan in plans:
-        launch.prepare(plan, where)
+    federations = [launch.prepare(plan, where) for plan in plans]
+    reading.show_notes(federations[0].dataset.notes)
     out.mkdir(parents=True, exist_ok=True)
     with launch.kept_warm(where) as warm, progress_bar() as progress:
         result, *compared = [launch.simulate(plan, warm, progress=progress) for plan in plans]
     result.save(out, compared)
+    write_report(out)
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(result_table([result, *compared]))
     for warning in (text for each in (result, *compared) for text in each.warnings):
         console.print(f"Warning: {warning}", style="yellow")
-    console.print(f"Saved result.json, verdict.json and model.pt in {out}", soft_wrap=True)
+    console.print(
+        f"Saved report.html, result.json, verdict.json and model.pt in {out}", soft_wrap=True
+    )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flwr_robust.errors import DataError
+from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.options import look_up
+from flwr_robust.harness.readers.options import ReadOptions
 
 Inputs = NDArray[Any]
 Labels = NDArray[np.int64]
@@ -21,6 +21,7 @@ Labels = NDArray[np.int64]
 DEFAULT_DATA_DIR = Path("data")
 MAX_CLASSES = 1000
 _HELD_OUT = 0.165  # leaves 1,500 of the 1,797 digits for training
+_NO_OPTIONS = ReadOptions()
 _WRITERS_FILE = "QMNIST/raw/qmnist-train-labels-idx2-int"
 
 
@@ -34,6 +35,11 @@ class Dataset:
     test_y: Labels
     writers: Labels | None = None
     """Who made each training sample, where that is known."""
+    clients: dict[str, int] | None = None
+    """The user's own clients and their sizes, in the order of the training samples."""
+    class_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    """What was left out in reading the user's data."""
 
     @property
     def num_classes(self) -> int:
@@ -47,10 +53,19 @@ def to_float(x: Inputs) -> NDArray[np.float32]:
 
 
 @lru_cache(maxsize=2)
-def load_dataset(name: str, data_dir: str | Path = DEFAULT_DATA_DIR) -> Dataset:
-    """Load a built-in data set, an `.npz` file, or what the user's `module:function` returns."""
-    if name.endswith(".npz"):
-        return _from_file(Path(name))
+def load_dataset(
+    name: str, data_dir: str | Path = DEFAULT_DATA_DIR, options: ReadOptions = _NO_OPTIONS
+) -> Dataset:
+    """Load a built-in data set, the user's own files, or what their `module:function` returns."""
+    is_path = Path(name).exists() or "/" in name or ("." in name and ":" not in name)
+    if name not in DATASETS and (is_path or name.startswith("hf:")):
+        from flwr_robust.harness.readers.clients import read_clients  # pandas is slow to import
+        from flwr_robust.harness.readers.pooling import pool
+
+        return pool(read_clients(name, options))
+    if given := options.model_dump(exclude_defaults=True):
+        option = min(given).replace("_", "-")
+        raise SettingsError(f"--{option} is for your own data, not for {name}. Drop it.")
     return look_up("dataset", name, DATASETS)(Path(data_dir).expanduser())
 
 
@@ -59,7 +74,7 @@ def _digits(_: Path) -> Dataset:
 
     digits = load_digits()
     images = np.round(digits.images[:, None] * 255 / 16).astype(np.uint8)
-    return _hold_out(images, digits.target.astype(np.int64))
+    return hold_out(images, digits.target.astype(np.int64))
 
 
 def _digits_table(root: Path) -> Dataset:
@@ -125,37 +140,8 @@ def _image_folder(folder: Path) -> tuple[Inputs, Labels]:
     return np.ascontiguousarray(x), np.array(images.targets, dtype=np.int64)
 
 
-def _from_file(path: Path) -> Dataset:
-    """Arrays `x` and `y`. Without `test_x` and `test_y`, a sixth is held out for testing."""
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            prefixes = ("", "test_") if "test_x" in file else ("",)
-            xs, ys = ([file[prefix + key] for prefix in prefixes] for key in "xy")
-        x, y = np.concatenate(xs), np.concatenate(ys)
-    except (BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
-        raise DataError(
-            f"Cannot read {path} ({error}). Save it with numpy.savez(path, x=x, y=y)."
-        ) from error
-    if x.dtype.kind not in "biuf" or x.ndim < 2 or not np.isfinite(x).all():
-        raise DataError(f"x in {path} must hold finite numbers, one row or image a sample.")
-    if y.ndim != 1 or [len(part) for part in xs] != [len(part) for part in ys]:
-        raise DataError(f"y in {path} must hold one label for each sample of x.")
-    classes, labels = np.unique(y, return_inverse=True)
-    if (y.dtype.kind == "f" and (y % 1).any()) or not 2 <= len(classes) <= MAX_CLASSES:
-        raise DataError(
-            f"y in {path} must name 2 to {MAX_CLASSES} classes. Bin regression targets first."
-        )
-    if x.ndim == 3:
-        x = x[:, None]
-    elif x.ndim == 4 and x.shape[3] <= 4 < x.shape[1]:
-        x = np.ascontiguousarray(np.moveaxis(x, -1, 1))
-    if len(xs) == 1:
-        return _hold_out(x, labels)
-    cut = len(xs[0])
-    return Dataset(x[:cut], labels[:cut], x[cut:], labels[cut:])
-
-
-def _hold_out(x: Inputs, y: Labels) -> Dataset:
+def hold_out(x: Inputs, y: Labels) -> Dataset:
+    """Set a sixth of the samples aside for testing."""
     order = np.random.default_rng(0).permutation(len(y))
     test, train = np.split(order, [int(np.ceil(_HELD_OUT * len(y)))])
     return Dataset(x[train], y[train], x[test], y[test])

@@ -14,7 +14,7 @@ from flwr_robust.errors import SettingsError
 from flwr_robust.harness import partitions
 from flwr_robust.harness.attacks import Attack, find_attacks
 from flwr_robust.harness.datasets import DEFAULT_DATA_DIR, Dataset, Labels, load_dataset, to_float
-from flwr_robust.harness.options import Options
+from flwr_robust.harness.readers.options import ReadOptions
 from flwr_robust.harness.seeds import stream
 
 MIN_CLIENTS = 5
@@ -24,7 +24,7 @@ _DEFAULT_CLIENTS = 250
 _DEFAULT_SAMPLES = 30
 
 
-class FederationSettings(Options):
+class FederationSettings(ReadOptions):
     """Everything that fixes the clients' data."""
 
     dataset: str = "digits"
@@ -79,7 +79,8 @@ class Federation:
         cls, settings: FederationSettings, data_dir: str | Path = DEFAULT_DATA_DIR
     ) -> "Federation":
         """Build the federation on the data set that the settings name."""
-        return cls(settings, load_dataset(settings.dataset, data_dir))
+        options = ReadOptions(**settings.model_dump(include=set(ReadOptions.model_fields)))
+        return cls(settings, load_dataset(settings.dataset, data_dir, options))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -115,6 +116,8 @@ class Federation:
 
 def _partition(settings: FederationSettings, dataset: Dataset) -> list[partitions.Indices]:
     rng = stream(settings.seed, "partition")
+    if dataset.clients is not None:
+        return _as_given(settings, list(dataset.clients.values()), rng)
     if dataset.writers is not None:
         return _one_writer_each(settings, partitions.by_writer(dataset.writers, rng))
     available, samples = len(dataset.train_y), settings.samples or _DEFAULT_SAMPLES
@@ -136,6 +139,19 @@ def _partition(settings: FederationSettings, dataset: Dataset) -> list[partition
     if settings.gamma is None:
         return partitions.iid(deck, sizes)
     return partitions.dirichlet(deck, sizes, dataset.train_y, settings.gamma, rng)
+
+
+def _as_given(
+    settings: FederationSettings, sizes: list[int], rng: np.random.Generator
+) -> list[partitions.Indices]:
+    if settings.clients or settings.gamma is not None or settings.unequal or settings.reuse:
+        raise SettingsError(
+            "These data are split already. Drop --clients, --gamma, --unequal and --reuse."
+        )
+    if len(sizes) < MIN_CLIENTS:
+        raise SettingsError(f"Only {len(sizes)} clients are usable. Supply {MIN_CLIENTS} or more.")
+    hands = partitions.iid(np.arange(sum(sizes)), np.array(sizes))
+    return [rng.permutation(hand)[: settings.samples] for hand in hands]
 
 
 def _one_writer_each(

@@ -1,6 +1,6 @@
 """Verdicts that are given and not reached: the oracle's, and that of a defence with no screen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,12 @@ def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence
     return Verdict(
         method=settings.defense, seed=settings.seed, rounds=0, threshold=0, clients=clients
     )
+
+
+def renamed(verdict: Verdict, names: Mapping[str, str]) -> Verdict:
+    """The verdict with each node under the name that `names` has for its id."""
+    clients = tuple(c.model_copy(update={"name": names[c.id]}) for c in verdict.clients)
+    return verdict.model_copy(update={"clients": clients})
 
 
 def weights_by_client(verdict: Verdict, node_ids: Sequence[int]) -> NDArray[np.float64]:

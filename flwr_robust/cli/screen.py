@@ -1,0 +1,75 @@
+"""`flwr-robust screen`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flwr_robust.cli import reading
+from flwr_robust.cli.runtime import given, option
+
+_DATA = (
+    "A folder with one entry a client (.npz, CSV, Parquet or an ImageFolder tree), or one data "
+    "set to split: such an entry, or hf:NAME."
+)
+
+
+def screen(
+    context: typer.Context,
+    data: Annotated[str, typer.Argument(help=_DATA, show_default=False)],
+    json: Annotated[
+        bool, typer.Option("--json", help="Print the verdict as JSON.", rich_help_panel="Output")
+    ] = False,
+    out: Annotated[
+        Path | None, option("Output", "Folder for verdict.json and report.html.")
+    ] = None,
+    method: Annotated[str, option("Screening", "linear, neural or paper.", "linear")] = "linear",
+    false_removal_rate: Annotated[
+        float | None, option("Screening", "Tolerated rate of false removals.", "by method")
+    ] = None,
+    max_removed: Annotated[
+        float | None, option("Screening", "Cap on the share of clients removed.", "by method")
+    ] = None,
+    min_class_count: Annotated[
+        int, option("Screening", "Clients withhold classes with fewer samples.", "1")
+    ] = 1,
+    seed: Annotated[int | None, option("Screening", "Fixes the verdict.", "drawn afresh")] = None,
+    device: Annotated[str, option("Screening", "auto, cpu or cuda.", "auto")] = "auto",
+    label_column: reading.LabelColumn = None,
+    client_column: reading.ClientColumn = None,
+    ignore_column: reading.IgnoreColumn = None,
+    partitioner: reading.Partitioner = None,
+    encoding: reading.Encoding = None,
+    decimal: reading.Decimal = None,
+) -> None:
+    """Find the clients whose data look poisoned or are broken, and say why."""
+    from flwr_robust.harness.readers.options import ReadOptions
+
+    options = ReadOptions(**given(context, ReadOptions.model_fields))
+
+    from flwr_robust.discriminators.device import pick_device
+    from flwr_robust.harness.readers.clients import read_clients
+    from flwr_robust.harness.screen import named_method, screen_clients
+    from flwr_robust.report.html import verdict_page, write_page
+    from flwr_robust.report.verdict_table import print_verdict
+
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    chosen = named_method(method, **given(context, ("false_removal_rate", "max_removed")))
+    pick_device(device)  # or each client would fail on it
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    clients = read_clients(data, options)
+    reading.show_notes(clients.notes)
+    verdict = screen_clients(
+        clients, method=chosen, seed=seed, min_class_count=min_class_count, device=device
+    )
+    if json:
+        typer.echo(verdict.to_json().encode())
+    else:
+        print_verdict(verdict)
+    if out:
+        verdict.save(out / "verdict.json")
+        page = verdict_page(verdict, title=Path(data).resolve().name, notes=clients.notes)
+        write_page(page, out / "report.html")
+        typer.echo(f"Saved verdict.json and report.html in {out}", err=True)

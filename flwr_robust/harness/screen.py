@@ -1,0 +1,66 @@
+"""Screening the user's own data, through the strategy and the client code of a deployment."""
+
+import inspect
+
+from flwr.app import Context
+from flwr.clientapp import ClientApp
+
+from flwr_robust.client.app import node_name, screenable
+from flwr_robust.discriminators.sources import TrainingData
+from flwr_robust.errors import DataError, SettingsError
+from flwr_robust.harness.engines import LocalGrid
+from flwr_robust.harness.options import unknown
+from flwr_robust.harness.readers.clients import Clients
+from flwr_robust.harness.readers.partitioners import EXAMPLE
+from flwr_robust.screening.verdict import Verdict
+from flwr_robust.server.interview import MIN_NODES
+from flwr_robust.server.methods import METHODS, Method
+from flwr_robust.server.strategy import RobustFedAvg
+
+
+def named_method(name: str, **options: float) -> Method:
+    """Build a method from the options of the command line."""
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    if foreign := options.keys() - inspect.signature(METHODS[name]).parameters:
+        raise SettingsError(f"{name} takes no --{min(foreign).replace('_', '-')}. Drop it.")
+    return METHODS[name](**options)
+
+
+def screen_clients(
+    clients: Clients,
+    *,
+    method: str | Method = "linear",
+    seed: int | None = None,
+    min_class_count: int = 1,
+    device: str = "auto",
+) -> Verdict:
+    """Give each client a node, screen those, and return a verdict whose ids are their names."""
+    if clients.central:
+        raise SettingsError(
+            "This is one data set, not yet split among clients. "
+            f"Pass --client-column NAME, or a partitioner: --partitioner {EXAMPLE}."
+        )
+    names = sorted([*clients.data, *clients.unfit], key=lambda name: (len(name), name))
+    if len(names) < MIN_NODES:
+        raise DataError(
+            f"Found {len(names)} clients; it takes {MIN_NODES} to tell what is normal. Add more."
+        )
+
+    def data(context: Context) -> TrainingData:
+        name = node_name(context)
+        if name in clients.unfit:
+            raise DataError(clients.unfit[name])
+        return clients.data[name].x, clients.data[name].labels
+
+    app = screenable(ClientApp(), data=data, min_class_count=min_class_count, device=device)
+    strategy = RobustFedAvg(method=method, seed=seed, expected_nodes=len(names))
+    configs = [{"name": name} for name in names]
+    with LocalGrid(app, num_nodes=len(names), node_configs=configs) as grid:
+        verdict = strategy.screen(grid)
+    by_node = {client.id: client for client in verdict.clients}
+    renamed = tuple(
+        by_node[str(node)].model_copy(update={"id": name, "name": name})
+        for node, name in zip(grid.node_ids, names, strict=True)
+    )
+    return verdict.model_copy(update={"clients": renamed})

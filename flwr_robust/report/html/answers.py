@@ -1,0 +1,125 @@
+"""What a verdict says to an operator: whether anything is wrong, who, why, and how surely."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from string import ascii_uppercase
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from flwr_robust.screening.verdict import ClientVerdict, Verdict
+from flwr_robust.server.policy import EXCLUDED
+
+Clients = Sequence[ClientVerdict]
+
+CLOSE = 1.25
+"""A score within this factor of the threshold is a close call."""
+
+_MAX_GROUPS = 5
+_AXES = {"linear": ("wrong labels", "odd pattern")}
+"""What a method's positions measure. Both are scores, on the scale of the threshold."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Clients that are shown together, the highest score first. `tone` is their colour."""
+
+    title: str
+    tone: str
+    clients: Clients
+
+    @cached_property
+    def reasons(self) -> list[tuple[str, Clients]]:
+        """Each reason with those to whom it applies, the most common first."""
+        by_reason = _partition(self.clients, lambda client: client.reason)
+        return [(clients[0].reason, clients) for clients in by_reason]
+
+    @cached_property
+    def classes(self) -> list[tuple[str, int]]:
+        return Counter(label for client in self.clients for label in client.classes).most_common()
+
+
+class Answers:
+    """Sorts a verdict's clients by what the operator should do about them."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        self.axes = _AXES.get(verdict.method)
+        ranked = sorted(verdict.clients, key=lambda client: -client.score)
+        self.excluded = [client for client in ranked if client.reason == EXCLUDED]
+        removed = [c for c in ranked if c.status == "removed" and c.reason != EXCLUDED]
+        self.trusted = [client for client in ranked if client.trusted]
+        self.unscreened = [client for client in ranked if client.status == "unscreened"]
+        self.screened = any(client.score for client in ranked) or verdict.rounds > 0
+        self.scored = [client for client in ranked if client.score or client.trusted]
+        self.suspects = [client for client in removed if client.score]
+        self.unusable = [client for client in removed if not client.score]
+        self.spared = [client for client in self.trusted if client.score > verdict.threshold > 0]
+        """Those who stand out and yet train, because of a cap or the operator's say."""
+        low, high = verdict.threshold / CLOSE, verdict.threshold * CLOSE
+        self.close = [client for client in self.scored if low < client.score < high]
+
+    @property
+    def tone(self) -> str:
+        if self.suspects or self.spared:
+            return "alarm"
+        if not self.screened:
+            return "plain"
+        return "caution" if self.unusable or self.unscreened or self.verdict.warnings else "clear"
+
+    @cached_property
+    def alike(self) -> list[Group]:
+        """The suspects, grouped by how they stand out and in which classes."""
+        by_sign = _partition(self.suspects, self._sign)
+        parts = sorted(chain.from_iterable(map(_by_classes, by_sign)), key=len, reverse=True)
+        shown = parts if len(parts) <= _MAX_GROUPS else [p for p in parts if len(p) > 1]
+        groups = [
+            Group(f"Group {ascii_uppercase[i]}: {self._sign(part[0])}", f"g{i}", part)
+            for i, part in enumerate(shown[:_MAX_GROUPS])
+        ]
+        rest = sorted(chain.from_iterable(parts[len(groups) :]), key=lambda client: -client.score)
+        if rest:
+            groups.append(Group("Other suspects" if groups else "Suspects", "rest", rest))
+        return groups
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """Every client that needs attention."""
+        others = (
+            Group("Suspect, but still training", "spared", self.spared),
+            Group("Unusable data" if self.screened else "Kept out", "unscored", self.unusable),
+            Group("Excluded by the operator", "unscored", self.excluded),
+            Group("Not screened", "unscored", self.unscreened),
+        )
+        return [*self.alike, *(group for group in others if group.clients)]
+
+    @cached_property
+    def classes(self) -> list[tuple[str, int]]:
+        """For each class, how many clients stood out in it."""
+        return Group("", "", [*self.suspects, *self.spared]).classes
+
+    def _sign(self, client: ClientVerdict) -> str:
+        """Name the axis along which a client lies furthest out."""
+        if self.axes and client.position:
+            return self.axes[client.position[1] > client.position[0]]
+        return "unusual data"
+
+
+def _by_classes(clients: Clients) -> list[Clients]:
+    """Join the clients that a chain of shared classes links."""
+    linked = DisjointSet(label for client in clients for label in client.classes)
+    for client in clients:
+        for label in client.classes:
+            linked.merge(client.classes[0], label)
+    return _partition(clients, lambda client: client.classes and linked[client.classes[0]])
+
+
+def _partition(
+    clients: Iterable[ClientVerdict], key: Callable[[ClientVerdict], object]
+) -> list[Clients]:
+    parts = defaultdict(list)
+    for client in clients:
+        parts[key(client)].append(client)
+    return sorted(parts.values(), key=len, reverse=True)

@@ -1,0 +1,113 @@
+"""Reading back what `simulate` and `sweep` have saved."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from flwr_robust.errors import DataError, explain
+from flwr_robust.screening.verdict import ClientVerdict, Verdict
+
+MEASURES = {
+    "test_accuracy": "Test accuracy",
+    "attack_accuracy": "Attack accuracy",
+    "poisoned_kept": "Poisoned clients kept",
+    "honest_kept": "Honest clients kept",
+}
+
+
+class _Saved(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Point(_Saved):
+    round: int
+    test_accuracy: float
+    attack_accuracy: float
+
+
+class Outcome(_Saved):
+    """How one defence did."""
+
+    test_accuracy: float
+    attack_accuracy: float
+    poisoned_kept: float
+    honest_kept: float
+    history: list[Point]
+
+
+class Run(Outcome):
+    """The part of result.json that a report shows."""
+
+    version: Literal[1]
+    settings: dict[str, Any]
+    poisoned_clients: frozenset[str]
+    compared: dict[str, Outcome]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise DataError(
+                f"{path} is not a version 1 result ({explain(error)}); run `simulate` again"
+            ) from error
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        return {str(self.settings.get("defense")): self, **self.compared}
+
+    def curves(self, measure: str) -> dict[str, list[tuple[int, float]]]:
+        return {
+            name: [(point.round, getattr(point, measure)) for point in outcome.history]
+            for name, outcome in self.outcomes.items()
+            if outcome.history
+        }
+
+    def confusion(self, verdict: Verdict) -> dict[tuple[bool, bool], list[ClientVerdict]]:
+        """The clients by whether they are poisoned, and whether they train."""
+        cells: dict[tuple[bool, bool], list[ClientVerdict]] = {
+            (poisoned, trusted): [] for poisoned in (True, False) for trusted in (True, False)
+        }
+        for client in verdict.clients:
+            cells[client.name in self.poisoned_clients, client.trusted].append(client)
+        return cells
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep's figure and, if it compares defences, its tables as records."""
+
+    figure: str
+    axes: list[str]
+    overall: list[dict[str, Any]]
+    points: list[tuple[tuple[Any, ...], dict[str, Any]]]
+    tests: list[dict[str, Any]]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        import pandas as pd
+
+        figure = base64.b64encode((folder / "figure.png").read_bytes()).decode()
+        if not (folder / "summary.csv").exists():
+            return cls(figure, [], [], [], [])
+        try:
+            summary, tests = (
+                pd.read_csv(folder / name, dtype={"label": str, "against": str})
+                for name in ("summary.csv", "wilcoxon.csv")
+            )
+            axes = list(summary.columns[: summary.columns.get_loc("label")])
+            shown = summary[summary["measure"].isin(MEASURES)].astype({"mean": float})
+            means = shown.pivot_table("mean", "label", "measure", sort=False)[list(MEASURES)]
+            overall = means.sort_values("attack_accuracy", kind="stable").reset_index()
+            points = [
+                (key, rows.set_index("measure").fillna(0).to_dict("index"))
+                for key, rows in shown.groupby([*axes, "label"], sort=False)
+            ]
+        except (KeyError, ValueError) as error:
+            raise DataError(
+                f"{folder} holds damaged tables ({explain(error)}); run `sweep` again to renew them"
+            ) from error
+        return cls(figure, axes, overall.to_dict("records"), points, tests.to_dict("records"))

@@ -1,0 +1,47 @@
+"""A verdict in the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from flwr_robust.screening.verdict import Verdict, printable
+
+_TRUSTED_ROWS = 30
+_STYLES = {"trusted": "green", "removed": "bold red", "unscreened": "yellow"}
+_PIPED_WIDTH = 2000  # so that each client takes one line
+
+
+def print_verdict(verdict: Verdict) -> None:
+    """Print the most suspect first. A terminal gets only the first of the trusted clients."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    ranked = sorted(verdict.clients, key=lambda client: (client.trusted, -client.score))
+    counts = verdict.counts()
+    hidden = max(0, counts["trusted"] - _TRUSTED_ROWS) if console.is_terminal else 0
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("client", "status", "score", "samples", "reason"):
+        numeric = heading in ("score", "samples")
+        table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    for client in ranked[: len(ranked) - hidden]:
+        table.add_row(
+            Text(printable(client.id)),
+            Text(client.status, style=_STYLES[client.status]),
+            f"{client.score:.2f}" if client.score or client.trusted else "",
+            f"{client.examples:,}" if client.examples else "",
+            Text(printable(client.reason)),
+        )
+    with console.capture() as drawn:
+        console.print(table)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n")
+    if hidden:
+        console.print(f"... and {hidden:,} more trusted clients, which --json and --out list")
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    console.print(
+        f"\n{len(ranked):,} clients: {tally}. Threshold {verdict.threshold:.2f}, "
+        f"method {verdict.method}, seed {verdict.seed}."
+    )
+    for warning in verdict.warnings:
+        console.print(f"Warning: {printable(warning)}", style="bold yellow")
