@@ -1,5 +1,6 @@
 """The two ways to reach nodes: a Grid, and the legacy API's client proxies."""
 
+import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -17,6 +18,15 @@ MAX_THREADS = 256
 
 Outcome = Mapping[str, object] | str
 """A node's reply, or the text of the error that came in its place."""
+
+_PLAIN_WORDS = {
+    r"^Message contains an Error \(reason: (.*)\)\. It originated during .*": r"\1",
+    r"^<class '(?:[\w.]*\.)?(\w+)'>:<'(.*)'>$": r"\1: \2",
+    r"^Error: Node Unavailable .*": "the node went offline.",
+    r"^Error: (Reply )?Message Unavailable .*": "the message expired or was lost.",
+    r"^ModuleNotFoundError: No module named 'flwr_robust'$": "install flwr-robust on the node.",
+}
+"""Flower's wrappings of an error, outermost first, and what each comes down to."""
 
 
 class Transport(Protocol):
@@ -46,9 +56,7 @@ class GridTransport:
         asked.pop("", None)
         return {
             str(asked.get(reply.metadata.reply_to_message_id, reply.metadata.src_node_id)): (
-                reply.error.reason or "no reason given"
-                if reply.has_error()
-                else reply_payload(reply)
+                plain(reply.error.reason) if reply.has_error() else reply_payload(reply)
             )
             for reply in replies
         }
@@ -71,10 +79,18 @@ class ProxyTransport:
                 request = GetPropertiesIns(requests[node])
                 return proxies[node].get_properties(request, timeout, None).properties
             except Exception as error:  # a proxy raises whatever befell its node
-                return explain(error)
+                return plain(explain(error))
 
         pool = ThreadPoolExecutor(MAX_THREADS)
         pending = {pool.submit(ask, node): node for node in requests}
         done, _ = wait(pending, timeout)
         pool.shutdown(wait=False, cancel_futures=True)
         return {pending[future]: future.result() for future in done}
+
+
+def plain(reason: str | None) -> str:
+    """Return an error's cause in words for an operator, the same on both APIs."""
+    reason = reason or "no reason given"
+    for pattern, words in _PLAIN_WORDS.items():
+        reason = re.sub(pattern, words, reason, flags=re.DOTALL)
+    return reason
