@@ -11,6 +11,7 @@ from flwr_robust.discriminators.network import (
     Network,
     NetworkFactory,
     class_sums,
+    halve,
     mean_and_gradient,
 )
 from flwr_robust.discriminators.samples import Samples
@@ -28,6 +29,8 @@ def answer(
     rest = samples.batches(asked.data)
     first = next(rest)
     batches: Batches = chain([first], rest)
+    if asked.half is not None:
+        batches = halve(batches, asked.half, asked.seed)
     shape, classes = tuple(first[0].shape[1:]), len(asked.data.labels)
     with _turn:
         network = _shared_network(factory, shape, classes, asked.output, asked.seed, samples.device)

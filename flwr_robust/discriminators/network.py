@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -78,8 +79,16 @@ class Network:
         }
         scores: Tensor = torch.func.functional_call(self.module, weights, inputs)
         if self.output == "simplex":
-            return logits.softmax(0)[classes] * scores.flatten().sigmoid()
+            return torch.softmax(logits, 0)[classes] * scores.flatten().sigmoid()
         return scores.gather(1, classes[:, None]).flatten().sigmoid()
+
+
+def halve(batches: Batches, half: int, seed: int) -> Batches:
+    """Yield one of two random halves of each batch. A lone sample belongs to both."""
+    rng = np.random.default_rng(seed)
+    for inputs, classes in batches:
+        chosen = rng.permutation(len(classes))[half % len(classes) :: 2].tolist()
+        yield inputs[chosen], classes[chosen]
 
 
 def class_sums(network: Network, parameters: Tensor, batches: Batches) -> tuple[Tensor, Tensor]:

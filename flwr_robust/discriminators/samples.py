@@ -113,8 +113,8 @@ def _standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:
         centre, scale = (
             torch.tensor(a, device=inputs.device) for a in (schema.centre, schema.scale)
         )
-        return ((inputs.double() - centre) / scale).clamp_(-CLIP, CLIP).float()
-    images = ((inputs.float() - schema.centre.item()) / schema.scale.item()).clamp_(-CLIP, CLIP)
+        return torch.clamp((inputs.double() - centre) / scale, -CLIP, CLIP).float()
+    images = torch.clamp((inputs.float() - schema.centre.item()) / schema.scale.item(), -CLIP, CLIP)
     if images.ndim == 3:
         return images[:, None]
     channels_last = images.shape[3] < images.shape[1]

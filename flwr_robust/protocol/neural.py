@@ -19,6 +19,8 @@ class Discriminator(Packet):
     seed: int = Field(ge=0, lt=2**63)
     output: Literal["label", "simplex"]
     offset: Array
+    half: Literal[0, 1] | None = None
+    """Applies it to one half of a client's samples, drawn from the seed, rather than to all."""
 
 
 class ClassOutputs(Packet):

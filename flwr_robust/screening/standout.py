@@ -1,8 +1,7 @@
 """Deciding which clients a trained discriminator sets apart."""
 
-from statistics import NormalDist
-
 import numpy as np
+from scipy import special
 
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.variance import class_centres, mean_outputs
@@ -10,23 +9,37 @@ from flwr_robust.screening.variance import class_centres, mean_outputs
 CORE = 0.6
 """The share of clients, those closest together, that sets the centre and the scale."""
 
+EFFICIENCY = 0.37
+"""The scale is as uncertain as the standard deviation of this share of the clients."""
+
 MIN_SCALE = 0.02
+"""Outputs lie in [0, 1]. With many samples any difference is significant, but not important."""
 
 
-def standout_scores(sums: Array, counts: Array) -> tuple[Array, Array]:
-    """Return each client's distance from the majority, in deviations, and its oddest class."""
+def standout_scores(sums: Array, counts: Array, false_removal_rate: float) -> tuple[Array, Array]:
+    """Return each client's score, which is over 1 if it stands out, and its oddest class."""
     residuals = sums - counts * class_centres(sums, counts, robust=True)
+    # Training may put the odd samples above the rest in one class and below in another, and
+    # they would cancel at a client that holds both. So turn every class's long tail upwards.
+    residuals *= np.sign(((residuals / np.sqrt(np.maximum(counts, 1))) ** 3).sum(axis=0))
     values = mean_outputs(residuals, counts)
     centre, scale = shortest_interval(values)
     sizes = counts.sum(axis=1)
-    allowance = np.sqrt(np.maximum(np.median(sizes) / sizes, 1))
-    scores = np.abs(values - centre) / (max(scale, MIN_SCALE) * allowance)
-    return scores, (residuals * np.sign(values - centre)[:, None]).argmax(axis=1)
+    allowance = np.sqrt(np.maximum(np.median(sizes) / sizes, 1))  # small clients are noisier
+    distances = np.abs(values - centre) / (max(scale, MIN_SCALE) * allowance)
+    oddest = (residuals * np.sign(values - centre)[:, None]).argmax(axis=1)
+    return distances / step_up_threshold(distances, false_removal_rate), oddest
 
 
-def standout_threshold(clients: int, false_removal_rate: float) -> float:
-    """Return the two-sided Bonferroni threshold."""
-    return -NormalDist().inv_cdf(false_removal_rate / (2 * clients))
+def step_up_threshold(distances: Array, rate: float) -> float:
+    """Return Benjamini and Hochberg's two-sided threshold for distances in estimated deviations.
+
+    It is Bonferroni's while nobody stands out, and falls as more do.
+    """
+    ranks = np.arange(1, len(distances) + 1)
+    thresholds = -special.stdtrit(EFFICIENCY * len(ranks), rate * ranks / (2 * len(ranks)))
+    passed = np.flatnonzero(np.sort(distances)[::-1] > thresholds)
+    return float(thresholds[passed.max(initial=0)])
 
 
 def shortest_interval(values: Array) -> tuple[float, float]:
@@ -35,5 +48,5 @@ def shortest_interval(values: Array) -> tuple[float, float]:
     held = int(np.ceil(CORE * len(ordered)))
     widths = ordered[held - 1 :] - ordered[: len(ordered) - held + 1]
     start = int(widths.argmin())
-    scale = widths[start] / (2 * NormalDist().inv_cdf(0.5 + CORE / 2))
+    scale = widths[start] / (2 * special.ndtri(0.5 + CORE / 2))
     return float(np.median(ordered[start : start + held])), float(scale)

@@ -8,7 +8,7 @@ from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.neural import Differentiate, Discriminator
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.findings import Finding, Findings
-from flwr_robust.screening.standout import standout_scores, standout_threshold
+from flwr_robust.screening.standout import standout_scores
 from flwr_robust.screening.variance import centred_class_weights
 from flwr_robust.server.methods.base import Inquiry
 from flwr_robust.server.methods.trained import TrainedMethod, class_outputs, slopes
@@ -24,7 +24,7 @@ class Neural(TrainedMethod):
 
     Args:
         alpha: The share of poisoned clients to allow for. At most twice as many are removed.
-        false_removal_rate: The nominal chance, in each pass, of removing any honest client.
+        false_removal_rate: The nominal share of honest clients among those removed.
         output: `label` has one output for each label; `simplex` is the paper's Equation 8.
         steps: Steps of ascent in each pass.
         cohort: Clients sampled for each step.
@@ -32,7 +32,8 @@ class Neural(TrainedMethod):
     """
 
     name = "neural"
-    false_removal_rate: float = 0.01
+    learning_rate: float = 3e-3
+    false_removal_rate: float = 0.02
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,19 +43,20 @@ class Neural(TrainedMethod):
     def screen(self, inquiry: Inquiry) -> Findings:
         state = inquiry.memory.setdefault("neural", {"passes": 0, "removed": {}})
         removed: dict[str, tuple[float, str]] = state["removed"]  # its score and its oddest class
-        threshold = standout_threshold(len(inquiry.descriptions), self.false_removal_rate)
         cap = int(min(2 * self.alpha, 0.499) * len(inquiry.descriptions))
+        # A discriminator that meets the same few clients at every step learns them by heart.
+        few = len(inquiry.descriptions) < self.cohort
         kept: dict[str, float] = {}
         warnings: tuple[str, ...] = ()
 
         while state["passes"] < MAX_PASSES and not warnings:
             remaining = [node for node in inquiry.nodes if node not in removed]
-            trained = self.train(inquiry, remaining, state["passes"])
+            trained = self.train(inquiry, remaining, state["passes"], hold_out=few)
             nodes, sums, counts = class_outputs(inquiry, remaining, trained)
             inquiry.require_quorum()
-            scores, oddest = standout_scores(sums, counts)
+            scores, oddest = standout_scores(sums, counts, self.false_removal_rate)
             kept = dict(zip(nodes, scores.tolist(), strict=True))
-            outliers = [i for i in np.argsort(-scores) if scores[i] > threshold]
+            outliers = [i for i in np.argsort(-scores) if scores[i] > 1]
             if not outliers:
                 break
             if len(outliers) > (room := cap - len(removed)):
@@ -68,11 +70,11 @@ class Neural(TrainedMethod):
                 score, label = removed[node]
                 reason = f"A trained discriminator sets its data apart, most of all class {label}."
                 return Finding(True, score, reason, (label,))
-            if (score := kept.get(node, 0.0)) > threshold:
+            if (score := kept.get(node, 0.0)) > 1:
                 return Finding(False, score, "It stands out, but the cap on removals was reached.")
             return Finding(False, score, "Its data look like the others'.")
 
-        return Findings({node: finding(node) for node in inquiry.nodes}, threshold, warnings)
+        return Findings({node: finding(node) for node in inquiry.nodes}, 1.0, warnings)
 
     def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
         nodes, sums, counts = class_outputs(inquiry, cohort, at)

@@ -41,13 +41,22 @@ class TrainedMethod(Method):
     def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
         """Return a multiple of the gradient of the cohort's variance, or None if none answers."""
 
-    def train(self, inquiry: Inquiry, nodes: Sequence[str], number: int) -> Discriminator:
-        """Train pass `number`'s discriminator to maximise the variance among `nodes`."""
+    def train(
+        self, inquiry: Inquiry, nodes: Sequence[str], number: int, *, hold_out: bool = False
+    ) -> Discriminator:
+        """Train pass `number`'s discriminator to maximise the variance among `nodes`.
+
+        With `hold_out` it learns from half of each client's samples, and applies to the rest.
+        """
         seed = int(np.random.default_rng([inquiry.seed, number]).integers(2**63))
 
-        def discriminator(ascent: Ascent) -> Discriminator:
+        def discriminator(ascent: Ascent, half: Literal[0, 1] = 0) -> Discriminator:
             return Discriminator(
-                data=inquiry.schema, seed=seed, output=self.output, offset=ascent.offset
+                data=inquiry.schema,
+                seed=seed,
+                output=self.output,
+                offset=ascent.offset,
+                half=half if hold_out else None,
             )
 
         progress = inquiry.memory.get("ascent", {})
@@ -62,7 +71,7 @@ class TrainedMethod(Method):
                 ascent = ascent.step(gradient, self.learning_rate)
             inquiry.memory["ascent"] = {"number": number, "next": step + 1, "state": vars(ascent)}
             inquiry.save()
-        return discriminator(ascent)
+        return discriminator(ascent, half=1)
 
 
 def class_outputs(
