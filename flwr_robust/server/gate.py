@@ -41,6 +41,9 @@ class Gate:
     verdict: Verdict | None = field(init=False, default=None)
     weights: dict[str, int] = field(init=False, default_factory=dict)
     """The relative weight of each trusted node."""
+    metrics: dict[str, int] = field(init=False, default_factory=dict)
+    """The figures that are added to each training round's metrics."""
+    _started: bool = field(init=False, default=False)
     _retries: dict[str, tuple[int, int]] = field(init=False, default_factory=dict)
     """For each unscreened node, the round in which to ask again and the gap that led to it."""
 
@@ -58,10 +61,14 @@ class Gate:
             self._run(transport, server_round, nodes, lambda screener: screener.screen(nodes))
         elif self.rescreen_every and server_round >= record.screened_before + self.rescreen_every:
             nodes = transport.connected()
-            record.screened_before = server_round
             self._run(transport, server_round, nodes, lambda screener: screener.screen(nodes))
+            record.screened_before = server_round
+            self.checkpoint.save("screening", record)
         else:
+            if self.expected_nodes and not self._started:  # a reused verdict, or a restart
+                await_nodes(transport, self.expected_nodes, self.wait)
             self._admit(transport, server_round)
+        self._started, record.unfinished = True, {}
         assert self.verdict is not None
         return self.verdict
 
@@ -76,12 +83,6 @@ class Gate:
                 raise shortage(available, str(needed))
             time.sleep(1)
             self._admit(transport, server_round)
-
-    def metrics(self) -> dict[str, int]:
-        """Return the figures that are added to each training round's metrics."""
-        assert self.verdict is not None
-        counts = {f"screening-{status}": count for status, count in self._counts.items()}
-        return counts | {"screening-rounds": self.verdict.rounds}
 
     def _admit(self, transport: Transport, server_round: int) -> None:
         def due(node: str) -> bool:
@@ -136,7 +137,8 @@ class Gate:
             clients=self.policy.apply(record.clients.values()),
         )
         self.weights = self.policy.weights(self.verdict.clients)
-        self._counts = self.verdict.counts()
+        figures = [*self.verdict.counts().items(), ("rounds", record.rounds)]
+        self.metrics = {f"screening-{name}": figure for name, figure in figures}
         if self.checkpoint.folder:
             self.verdict.save(self.checkpoint.folder / "verdict.json")
         return self.verdict

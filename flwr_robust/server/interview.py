@@ -75,7 +75,7 @@ class Interview:
         if not is_screening(outcome):
             return Fault("unscreened", NOT_SCREENABLE)
         try:
-            reply: P = decode(outcome, request.reply, Refusal)
+            reply: P | Refusal = decode(outcome, request.reply, Refusal)
             if isinstance(reply, Refusal):
                 self.names[node] = reply.name
                 return Fault("removed", f"It cannot be screened: {reply.reason}.")

@@ -75,6 +75,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, FitRes]],
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
+        results = [(proxy, res) for proxy, res in results if self._gate.may_train(proxy.cid)]
         outlines = [_outline(proxy, res, _tensors(res.parameters)) for proxy, res in results]
         passed = vet(outlines, _tensors(self._sent))
         sound = [
@@ -91,7 +92,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         self._progress.model = _arrays(parameters or self._sent)
         self._checkpoint.save("training", self._progress)
         dropped = {"screening-dropped-replies": len(results) - len(sound)}
-        return parameters, {**metrics, **self._gate.metrics(), **dropped}
+        return parameters, {**metrics, **self._gate.metrics, **dropped}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager

@@ -13,7 +13,8 @@ from flwr_robust.screening.schema import Description, Schema, agree
 from flwr_robust.screening.verdict import ClientVerdict
 from flwr_robust.server.interview import Fault, Interview
 from flwr_robust.server.methods.base import AdmittingMethod, Inquiry, Method
-from flwr_robust.server.policy import Policy
+from flwr_robust.server.policy import EXCLUDED, Policy
+from flwr_robust.server.removals import Removals
 
 
 class Record(BaseModel):
@@ -75,28 +76,13 @@ class Screener:
     def _introduce(self, nodes: Iterable[str]) -> dict[str, Description]:
         """Ask for descriptions, and bar the nodes that need no further screening."""
         replies = self.interview.ask(dict.fromkeys(nodes, Describe()))
-        known = self.record.clients
-        removed = [c for c in known.values() if c.status == "removed" and c.score]
-        by_data = {client.fingerprint: client for client in removed}
-        # A name that a trusted node also bears was borrowed by one of the two, and proves nothing.
-        shared = {client.name for client in known.values() if client.trusted} | {""}
-        by_name = {client.name: client for client in removed if client.name not in shared}
-
+        removals = Removals(self.policy.apply(self.record.clients.values()))
         for node, reply in replies.items():
             self.interview.names[node] = reply.name
-            new = node not in known or known[node].status == "unscreened"
-            earlier = by_data.get(reply.data.fingerprint) or (
-                by_name.get(reply.name) if new else None
-            )
-            if self.policy.excludes(node, reply.name):
-                self._barred[node] = ClientVerdict(
-                    id=node, status="unscreened", reason="Not asked."
-                )
-            elif earlier and earlier.id == node:
+            if self.policy.excludes(node, reply.name):  # judged only if the exclusion is lifted
+                self._barred[node] = ClientVerdict(id=node, status="unscreened", reason=EXCLUDED)
+            elif earlier := removals.recognise(node, reply.name, reply.data.fingerprint):
                 self._barred[node] = earlier
-            elif earlier:
-                reason = f"It was removed before, as node {earlier.id}. {earlier.reason}"
-                self._barred[node] = earlier.model_copy(update={"id": node, "reason": reason})
         return {node: reply.data for node, reply in replies.items()}
 
     def _sound(self, descriptions: dict[str, Description]) -> dict[str, Description]:

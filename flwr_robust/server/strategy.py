@@ -110,7 +110,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             if arrays and key in self._sent and array.dtype != self._sent[key].dtype:
                 arrays[key] = Array(like(array.numpy(), view(self._sent[key].data)))
         dropped = {"screening-dropped-replies": len(replies) - len(sound)}
-        metrics = MetricRecord({**(metrics or {}), **self._gate.metrics(), **dropped})
+        metrics = MetricRecord({**(metrics or {}), **self._gate.metrics, **dropped})
         progress.rounds = server_round
         progress.model = {key: view(array.data) for key, array in (arrays or self._sent).items()}
         _note(progress.train, server_round, metrics)
@@ -159,6 +159,8 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _sound(self, replies: list[Message], *, training: bool) -> list[Message]:
         """Return the errors, which are the inner strategy's to log, and the sound replies."""
         answers = [reply for reply in replies if reply.has_content()]
+        if training:
+            answers = [reply for reply in answers if self._gate.may_train(_sender(reply))]
         keys = self._weight_keys()
         sent = {key: array.data for key, array in self._sent.items()} if training else {}
         verdicts = vet([_outline(reply, keys) for reply in answers], sent)

@@ -14,6 +14,8 @@ from flwr.common.logger import log
 
 from flwr_robust.screening.arrays import Array
 
+MISSHAPEN = "its arrays are misshapen"
+
 
 @dataclass(frozen=True)
 class Update:
@@ -32,41 +34,33 @@ class Update:
 def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
     """Return whether each update is sound, and log why the others are dropped.
 
-    The right shapes are those of most replies, since apps may return part of the model. The
-    model that was `sent` has a vote too, and wins a tie.
+    An app may return other arrays than it was `sent`, such as part of the model. So the right
+    shapes are those of most replies, with a vote for the sent model, which wins a tie.
     """
-    flaws: dict[int, str] = {}
-    shapes: dict[int, Hashable] = {}
-    for index, update in enumerate(updates):
-        try:
-            arrays = {key: view(data) for key, data in update.arrays.items()}
-        except ValueError:
-            flaws[index] = "its arrays cannot be read"
-            continue
-        if update.flaw:
-            flaws[index] = update.flaw
-        elif not all(map(math.isfinite, update.numbers)) or not all(map(_finite, arrays.values())):
-            flaws[index] = "it holds non-finite values"
-        else:
-            shapes[index] = _shapes(arrays)
+    model = _shapes(sent)
+    flaws = [update.flaw or _flaw(update, model) for update in updates]
 
-    model = [_shapes({key: view(data) for key, data in sent.items()})] if sent else []
-    usual = _commonest([*model, *shapes.values()])
-    flaws |= {index: "its arrays are misshapen" for index in shapes if shapes[index] != usual}
-    forms = {index: updates[index].form for index in shapes if index not in flaws}
-    usual = _commonest(list(forms.values()))
-    flaws |= {
-        i: "its records or metrics are unlike the others'" for i in forms if forms[i] != usual
-    }
+    def outvote(traits: dict[int, Hashable], first: list[Hashable], flaw: str) -> None:
+        for usual, _ in Counter([*first, *traits.values()]).most_common(1):
+            for index in traits:
+                flaws[index] = None if traits[index] == usual else flaw
 
-    for index, flaw in flaws.items():
-        log(WARNING, "Dropped the reply of node %s: %s", updates[index].node, flaw)
-    return [index not in flaws for index in range(len(updates))]
+    def standing() -> list[tuple[int, Update]]:
+        return [(index, update) for index, update in enumerate(updates) if not flaws[index]]
+
+    shapes: dict[int, Hashable] = {i: frozenset(_shapes(u.arrays).items()) for i, u in standing()}
+    outvote(shapes, [frozenset(model.items())] if sent else [], MISSHAPEN)
+    outvote({i: u.form for i, u in standing()}, [], "its records or metrics are unlike the others'")
+
+    for update, flaw in zip(updates, flaws, strict=True):
+        if flaw:
+            log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
+    return [not flaw for flaw in flaws]
 
 
 def view(data: bytes) -> Array:
     """Read a serialised numeric array without copying it. Raise ValueError for anything else."""
-    start = 10 + int.from_bytes(data[8:10], "little")
+    start = _split(data)
     shape, fortran, dtype = _header(data[:start])
     return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
 
@@ -84,18 +78,29 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     stream = BytesIO(header)
     np.lib.format.read_magic(stream)
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biufc":
+    if dtype.kind not in "biuf":
         raise ValueError(f"{dtype} is not numeric")
     return shape, fortran, dtype
 
 
-def _finite(array: Array) -> bool:
-    return bool(np.isfinite(array).all())
+def _split(data: bytes) -> int:
+    """Return where a serialised array's header ends."""
+    return 10 + int.from_bytes(data[8:10], "little")
 
 
-def _shapes(arrays: Mapping[str, Array]) -> Hashable:
-    return frozenset((key, array.shape, array.dtype.kind == "c") for key, array in arrays.items())
+def _shapes(arrays: Mapping[str, bytes]) -> dict[str, tuple[int, ...]]:
+    return {key: _header(data[: _split(data)])[0] for key, data in arrays.items()}
 
 
-def _commonest(values: Sequence[Hashable]) -> Hashable:
-    return Counter(values).most_common(1)[0][0] if values else None
+def _flaw(update: Update, model: Mapping[str, tuple[int, ...]]) -> str | None:
+    try:
+        arrays = {key: view(data) for key, data in update.arrays.items()}
+    except ValueError:
+        return "its arrays cannot be read"
+    if arrays.keys() == model.keys() and any(arrays[key].shape != model[key] for key in model):
+        return MISSHAPEN
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        return "its arrays hold non-finite values"
+    if not all(map(math.isfinite, update.numbers)):
+        return "its metrics hold non-finite values"
+    return None

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import torch
+from flwr.app import Message, RecordDict
+from flwr.client import NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.common import GetPropertiesIns
+from flwr.server.compat.grid_client_proxy import GridClientProxy
+from support.nodes import Nodes, shards
+
+from flwr_robust import Neural, RobustFedAvg, RobustNumPyClient, screenable
+from flwr_robust.harness.engines import LocalGrid
+
+
+def test_a_robust_numpy_client_answers_as_a_wrapped_app_does():
+    def small(shape, outputs):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, outputs))
+
+    class Client(RobustNumPyClient):
+        screening_discriminator = small
+
+        def __init__(self, partition):
+            self.partition, self.screening_name = partition, f"site-{partition}"
+
+        def training_data(self):
+            return shards()[self.partition]
+
+    app = ClientApp(
+        client_fn=lambda context: Client(context.node_config["partition-id"]).to_client()
+    )
+    for method in ("linear", Neural(steps=2)):
+        subclassed, wrapped = (
+            RobustFedAvg(method=method, seed=0, expected_nodes=12).screen(grid)
+            for grid in (LocalGrid(app, num_nodes=12), Nodes(shards(), discriminator=small))
+        )
+        assert subclassed == wrapped
+
+
+def test_an_apps_own_properties_still_reach_it():
+    class Client(NumPyClient):
+        def get_properties(self, config):
+            return {"echo": config["word"]}
+
+    app = screenable(ClientApp(client_fn=lambda context: Client().to_client()), data=lambda _: None)
+    grid = LocalGrid(app, num_nodes=1)
+    proxy = GridClientProxy(grid.node_ids[0], grid, grid.run.run_id)
+    assert proxy.get_properties(GetPropertiesIns({"word": "hi"}), 9, 0).properties == {"echo": "hi"}
+
+
+def test_handlers_and_lifespan_may_be_registered_after_wrapping():
+    opened = {}
+    app = screenable(ClientApp(), data=lambda context: opened[context.node_id])
+
+    @app.lifespan()
+    def lifespan(context):
+        opened[context.node_id] = shards()[context.node_config["partition-id"]]
+        yield
+        opened.clear()
+
+    @app.query()
+    def query(message, context):
+        return Message(RecordDict(), reply_to=message)
+
+    grid = LocalGrid(app, num_nodes=12)
+    [reply] = grid.send_and_receive([Message(RecordDict(), grid.node_ids[0], "query")])
+    assert reply.has_content()
+    assert RobustFedAvg(seed=0, expected_nodes=12).screen(grid).counts()["trusted"] == 10
+
+
+def test_screening_leaves_the_apps_random_state_alone():
+    before = torch.get_rng_state()
+    RobustFedAvg(method=Neural(steps=1), expected_nodes=12).screen(Nodes(shards()))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def imported_by(statement):
+    script = f"{statement}; import sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_a_client_imports_only_what_it_needs():
+    modules = imported_by("from flwr_robust import RobustNumPyClient, screenable")
+    assert not modules & {
+        "flwr_robust.harness",
+        "flwr_robust.server",
+        "ray",
+        "pandas",
+        "matplotlib",
+    }
+
+
+def test_a_server_needs_no_torch():
+    assert "torch" not in imported_by("from flwr_robust import RobustFedAvg, legacy")

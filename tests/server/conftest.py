@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+import pytest
+from flwr.server import strategy as legacy_flower
+from flwr.serverapp import strategy as message_flower
+from support.nodes import Nodes, initial_parameters, shards
+
+import flwr_robust
+from flwr_robust import legacy
+from flwr_robust.server import waiting
+
+
+@pytest.fixture(autouse=True)
+def _no_settling(monkeypatch):
+    """These nodes are all there from the start."""
+    monkeypatch.setattr(waiting, "SETTLE", 0)
+
+
+@pytest.fixture(params=["message", "legacy"])
+def api(request):
+    """One Flower API's strategies, and a maker of nodes that speak it."""
+    is_legacy = request.param == "legacy"
+    ours = legacy if is_legacy else flwr_robust
+    return SimpleNamespace(
+        legacy=is_legacy,
+        flower=legacy_flower if is_legacy else message_flower,
+        Screened=ours.Screened,
+        RobustFedAvg=lambda **options: ours.RobustFedAvg(**{"seed": 0, **options}),
+        start={"initial_parameters": initial_parameters()} if is_legacy else {},
+        minimum="min_available_clients" if is_legacy else "min_available_nodes",
+        nodes=lambda data=None, **options: Nodes(data or shards(), api=request.param, **options),
+    )
