@@ -7,12 +7,13 @@ honest clients differ by however many samples they have, as writers or hospitals
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from flwr_robust.screening.arrays import Array
 
 PRIOR = 4
-DOF = 6
+DOF = 3
+SURE = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,5 +83,8 @@ def calibrate(
         floor = max(floor, borrow**2 * np.median(variance[voting]), 1e-12)
         effect = deviations / np.sqrt(np.maximum(variance, floor))
         z = effect * np.sqrt(precision)
-        bulk = voting & (z < reach) & (z > -4)
+        count = np.bincount(groups, bulk)
+        # A scale from few values is unsure, so the bulk reaches further.
+        limit = special.stdtrit(count + SURE, special.ndtr(reach))[groups]
+        bulk = voting & (z < limit) & (z > -2 * limit)
     return Calibrated(effect, precision, np.bincount(groups, bulk)[groups] + DOF)

@@ -24,6 +24,11 @@ class Summary(Protocol):
     def sums(self) -> Array: ...
 
 
+def rows_by_class(label: Array) -> list[Array]:
+    """Return the rows of class 0, of class 1, and so on."""
+    return np.split(np.argsort(label, kind="stable"), np.cumsum(np.bincount(label))[:-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """A row for each cell: one client's samples of one class. Clients are numbered from zero."""
@@ -55,9 +60,7 @@ class Cells:
 
     @cached_property
     def by_class(self) -> list[Array]:
-        """The rows of each class."""
-        ends = np.cumsum(np.bincount(self.label))
-        return np.split(np.argsort(self.label, kind="stable"), ends[:-1])
+        return rows_by_class(self.label)
 
     @cached_property
     def share(self) -> Array:

@@ -7,15 +7,17 @@ import numpy as np
 
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.findings import Finding
-from flwr_robust.screening.linear.cells import Cells, Summary
-from flwr_robust.screening.linear.evidence import weigh
+from flwr_robust.screening.linear.cells import WIDTH, Cells, Summary
+from flwr_robust.screening.linear.labelling import mislabelled, relabelled
+from flwr_robust.screening.linear.patterns import marked, strange
 from flwr_robust.screening.linear.projections import project
-from flwr_robust.screening.linear.reasons import explain
+from flwr_robust.screening.linear.reasons import UNTESTED, explain
 
 SEATS = 500
-PASSES = 4
+REFITS = 3
+SETTLED = 0.04
 SUSPECT = 0.65
-GUEST_CELLS = 30_000
+ROOM = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,7 @@ class Panel:
         self, guests: Sequence[Summary], labels: Sequence[str], rate: float
     ) -> Iterator[Finding]:
         """Judge clients who have no say, neither in the panel's scores nor in each other's."""
-        step = max(1, GUEST_CELLS * len(guests) // max(1, sum(len(g.classes) for g in guests)))
+        step = _clients_at_once(guests, len(labels))
         for start in range(0, len(guests), step):
             cells = self.cells + Cells.of(guests[start : start + step])
             trust = np.pad(self.trust, (0, cells.clients - len(self.trust)))
@@ -41,22 +43,31 @@ def screen(
 ) -> tuple[dict[str, Finding], Panel]:
     """Judge all clients. In a large federation an even sample of them sits on the panel."""
     nodes = sorted(summaries, key=lambda node: Cells.of([summaries[node]]).keys[0])
-    seats = np.linspace(0, len(nodes) - 1, min(SEATS, len(nodes))).round().astype(int)
+    room = min(SEATS, len(nodes), _clients_at_once([*summaries.values()], len(labels)))
+    seats = np.linspace(0, len(nodes) - 1, room).round().astype(int)
     seated = [nodes[seat] for seat in seats]
     cells = Cells.of([summaries[node] for node in seated])
 
     trust = np.ones(len(seated))
-    for remaining in reversed(range(PASSES)):
-        findings = _findings(cells, trust, labels, rate)
+    findings = _findings(cells, trust, labels, rate)
+    for _ in range(REFITS):
         revised = _trust(np.array([finding.score for finding in findings]))
-        if not remaining or np.array_equal(revised == 1, trust == 1):
+        if np.mean((revised == 1) != (trust == 1)) <= SETTLED and not any(
+            finding.removed for finding, old in zip(findings, trust, strict=True) if old == 1
+        ):
             break
-        trust = revised
+        trust, findings = revised, _findings(cells, revised, labels, rate)
 
     panel, judged = Panel(cells, trust), dict(zip(seated, findings, strict=True))
     rest = [node for node in nodes if node not in judged]
     judged.update(zip(rest, panel.judge([summaries[n] for n in rest], labels, rate), strict=True))
     return judged, panel
+
+
+def _clients_at_once(summaries: Sequence[Summary], classes: int) -> int:
+    """Return how many such clients fit in `ROOM`, since each cell meets every class."""
+    cells = sum(len(summary.classes) for summary in summaries)
+    return max(16, ROOM * len(summaries) // max(1, cells * max(classes, WIDTH)))
 
 
 def _trust(scores: Array) -> Array:
@@ -66,8 +77,11 @@ def _trust(scores: Array) -> Array:
 
 
 def _findings(cells: Cells, trust: Array, labels: Sequence[str], rate: float) -> list[Finding]:
-    projections = project(cells, trust)
-    if not projections.trust.any():
-        return explain(projections, {}, cells.clients, labels)
-    evidence = weigh(projections, cells.clients, rate)
-    return explain(projections, evidence, cells.clients, labels)
+    """Run the four tests, which share the `rate` of false removals equally."""
+    if (measured := project(cells, trust)) is None:
+        return [UNTESTED] * cells.clients
+    level = rate / 4
+    evidence = {test.__name__: test(measured, level) for test in (mislabelled, marked, strange)}
+    convicted = np.max([found.scores for found in evidence.values()], axis=0) > 1
+    evidence["relabelled"] = relabelled(measured, level, rate, convicted)
+    return explain(measured, evidence, labels)

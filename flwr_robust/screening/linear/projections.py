@@ -5,17 +5,18 @@ by looking at it. So clients are dealt into folds, and each fold is measured by 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from flwr_robust.screening.arrays import Array
-from flwr_robust.screening.linear.cells import Cells
+from flwr_robust.screening.linear.calibration import precisions
+from flwr_robust.screening.linear.cells import Cells, rows_by_class
 from flwr_robust.screening.linear.reference import Reference
 from flwr_robust.screening.linear.splits import DIRECTIONS, odd_end, split_directions
 
-FOLDS = 5
-FEW = 12
+FOLDS = 3
+FEW = 10
 """Up to this many clients, each is a fold of its own."""
 
 
@@ -23,6 +24,7 @@ FEW = 12
 class Projections:
     """The measurements of each cell whose class at least two other clients hold."""
 
+    clients: int
     client: Array
     label: Array
     trust: Array
@@ -30,16 +32,37 @@ class Projections:
     vote: Array
     size: Array
     """The cell's count, less an allowance for the uncertainty of its class's mean."""
-    distance: Array
-    """The squared length of its residual."""
+    precision: Array
+    """Its size, less an allowance for what honest clients differ by."""
+    excess: Array
+    """The log of its residual's squared length, over the usual one at that precision."""
     toward: Array
     """Its residual along the line to each other class's mean."""
     split: Array
     """Its residual along each of its class's split directions, the odd end being positive."""
 
+    @cached_property
+    def by_class(self) -> list[Array]:
+        return [rows for rows in rows_by_class(self.label) if len(rows)]
 
-def project(cells: Cells, trust: Array) -> Projections:
-    """Measure all cells. `trust` has an entry for each client."""
+    @cached_property
+    def members(self) -> Array:
+        """Which clients have a say."""
+        return self.total(self.trust) > 0
+
+    def total(self, values: Array) -> Array:
+        """Return the sum over each client's cells."""
+        return np.bincount(self.client, values, self.clients)
+
+    def worst(self, values: Array) -> Array:
+        """Return the largest among each client's cells, or zero."""
+        worst = np.zeros(self.clients)
+        np.maximum.at(worst, self.client, values)
+        return worst
+
+
+def project(cells: Cells, trust: Array) -> Projections | None:
+    """Measure the cells, given each client's `trust`. Return None if no class is shared."""
     fold = _deal(cells.keys, trust > 0)[cells.client]
     trust = trust[cells.client]
     member, ordinary = trust > 0, trust == 1
@@ -55,8 +78,8 @@ def project(cells: Cells, trust: Array) -> Projections:
         basis = learning & ordinary
         reference = Reference.fit(cells, learning * precision * vote * trust, precision, basis)
         means, known = reference.means, np.bincount(cells.label, learning) >= 2
-        gaps = cdist(means, means)
-        nearness = np.divide(known, gaps, out=np.zeros_like(gaps), where=gaps > 1e-6)
+        nearness = _nearness(means) * known
+        products = reference.residuals @ means.T
 
         for label in np.flatnonzero(known):
             rows = cells.by_class[label]
@@ -64,8 +87,7 @@ def project(cells: Cells, trust: Array) -> Projections:
             if not own.any():
                 continue
             residuals, tested = reference.residuals[rows], rows[own]
-            along = residuals @ means.T
-            along = (along - along[:, [label]]) * nearness[label]
+            along = (products[rows] - products[rows, label, None]) * nearness[label]
 
             size[tested] = 1 / (1 / cells.count[tested] + reference.uncertainty[label])
             distance[tested] = np.sum(residuals[own] ** 2, axis=1)
@@ -73,7 +95,7 @@ def project(cells: Cells, trust: Array) -> Projections:
             error = distance[tested] * size[tested] * reference.uncertainty[label]
             toward[tested] = along[own] - error[:, None] * nearness[label]
 
-            if learn.sum() > DIRECTIONS:
+            if learn.sum() > 2 * DIRECTIONS:
                 scaled = residuals[learn] * np.sqrt(precision[rows[learn], None])
                 directions = split_directions(scaled, basis[rows[learn]], basis.sum())
                 voters = rows[vouch]
@@ -82,8 +104,30 @@ def project(cells: Cells, trust: Array) -> Projections:
                     sign = odd_end(position[vouch], votes, along[vouch], precision[voters])
                     split[tested, index] = sign * position[own]
 
-    columns = (cells.client, cells.label, trust, vote, size, distance, toward, split)
-    return Projections(*(column[size > 0] for column in columns))
+    calibrated = np.bincount(cells.label, member & (size > 0)) > 0
+    if not (kept := (size > 0) & calibrated[cells.label]).any():
+        return None
+    facts = [column[kept] for column in (cells.client, cells.label, trust, vote, size)]
+    columns = [*facts, *_excess(distance[kept], size[kept], trust[kept]), toward[kept], split[kept]]
+    return Projections(cells.clients, *columns)
+
+
+def _excess(distance: Array, size: Array, trust: Array) -> tuple[Array, Array]:
+    """Return the precisions that best explain the distances, and the log of what is left."""
+    member = trust > 0
+    candidates = precisions(size, np.median(size[member]))
+    logs = np.log(distance * candidates + 1e-12)
+    logs -= np.median(logs[:, member], axis=1, keepdims=True)
+    best = np.argmin((np.abs(logs[:, member]) @ trust[member]).round(6))
+    return candidates[best], logs[best]
+
+
+def _nearness(means: Array) -> Array:
+    """Return one over the distance between each two class means, or zero where they coincide."""
+    centred = (means - means.mean(axis=0)).astype(float)
+    products = centred @ centred.T
+    squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
+    return np.asarray(np.where(squares > 1e-9, squares, np.inf) ** -0.5, np.float32)
 
 
 def _deal(keys: Array, member: Array) -> Array:

@@ -10,19 +10,19 @@ from flwr_robust.screening.linear.evidence import Evidence
 from flwr_robust.screening.linear.projections import Projections
 
 ORDINARY = "Its data look like the others'."
-UNTESTED = "Too few other clients hold its classes, so it could not be compared with them."
+UNTESTED = Finding(False, 0.0, "Too few other clients hold its classes to compare it with them.")
 NAMED = 3
 """The most classes that a reason names."""
 
 
 def explain(
-    cells: Projections, evidence: Mapping[str, Evidence], clients: int, labels: Sequence[str]
+    cells: Projections, evidence: Mapping[str, Evidence], labels: Sequence[str]
 ) -> list[Finding]:
     """Return a finding for each client, from the test on which it scored highest."""
 
     def finding(client: int, rows: range) -> Finding:
-        if not rows or not evidence:
-            return Finding(False, 0.0, UNTESTED)
+        if not rows:
+            return UNTESTED
         scores = {test: float(found.scores[client]) for test, found in evidence.items()}
         test = max(scores, key=scores.__getitem__)
         position = (
@@ -39,7 +39,7 @@ def explain(
         likenesses = [labels[cells.toward[row].argmax()] for row in blamed]
         return Finding(True, scores[test], _reason(test, classes, likenesses), classes, position)
 
-    bounds = np.searchsorted(cells.client, np.arange(clients + 1))
+    bounds = np.searchsorted(cells.client, np.arange(cells.clients + 1))
     return [finding(client, range(*ends)) for client, ends in enumerate(pairwise(bounds))]
 
 

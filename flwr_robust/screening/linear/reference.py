@@ -31,7 +31,11 @@ class Reference:
         residuals = cells.mean - means[cells.label]
         whitening = _whitening(residuals[ordinary] * np.sqrt(precision[ordinary, None]))
         uncertainty = np.bincount(cells.label, part**2 / cells.count)
-        return cls(means @ whitening, residuals @ whitening, uncertainty)
+        return cls(
+            means @ whitening,
+            linalg.blas.strmm(1, whitening, residuals.T, trans_a=1, overwrite_b=1).T,
+            uncertainty,
+        )
 
 
 def _whitening(rows: Array) -> Array:

@@ -18,9 +18,10 @@ def split_directions(rows: Array, whitened_by: Array, total: int) -> Array:
     whiten itself away: of the `total` rows behind the whitening, Woodbury's identity takes out
     those that are this class's, `rows[whitened_by]`.
     """
-    gram = (rows @ rows.T).astype(float)
+    gram = rows @ rows.T
     own = gram[whitened_by]
-    undo = np.linalg.solve((total + 1e-2) * np.eye(len(own)) - own[:, whitened_by], own)
+    others = np.float32(1.001 * total) * np.eye(len(own), dtype=np.float32) - own[:, whitened_by]
+    undo = linalg.cho_solve(linalg.cho_factor(others), own)
     gram += own.T @ undo
 
     lengths = np.sqrt(gram.diagonal()) + 1e-12
@@ -28,11 +29,11 @@ def split_directions(rows: Array, whitened_by: Array, total: int) -> Array:
     shared = damping * gram * damping.T
     np.fill_diagonal(shared, 0)  # what a client has alone is not a direction
     top = (len(rows) - DIRECTIONS, len(rows) - 1)
-    mix = damping * linalg.eigh(shared.astype(np.float32), subset_by_index=top)[1][:, ::-1]
+    mix = damping * linalg.eigh(shared, subset_by_index=top)[1][:, ::-1]
 
     mix /= np.sqrt(np.sum(mix * (gram @ mix), axis=0)) + 1e-12
     mix[whitened_by] += undo @ mix
-    return np.asarray(mix.T.astype(np.float32) @ rows)
+    return np.asarray(mix.T @ rows)
 
 
 def odd_end(position: Array, votes: Array, toward: Array, precision: Array) -> int:

@@ -1,0 +1,97 @@
+"""Two tests for wrong labels, which pull a cell along the line towards another class's mean."""
+
+import numpy as np
+from scipy.special import expit
+
+from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.linear.calibration import Calibrated, calibrate
+from flwr_robust.screening.linear.evidence import Evidence, deviation
+from flwr_robust.screening.linear.projections import Projections
+
+LEAST_LEAN = 0.25
+"""The smallest lean that counts, in standard deviations of one sample."""
+GROUP_SHARE = 0.04
+"""So many clients making the same confusions are an attack, and lower the threshold."""
+TAIL = 1.3
+"""An allowance for the long tail of honest samples that do resemble another class."""
+CREACH = 2.0
+NOM = 1.5
+
+
+def mislabelled(cells: Projections, level: float) -> Evidence:
+    """Do a client's samples lean towards other classes than their own, whichever they are?"""
+    votes = cells.vote * cells.trust**0.25
+    lean = calibrate(cells.toward.mean(axis=1), cells.size, votes, cells.label)
+    pooled = _pool(cells, lean.effect, lean.precision, np.ones_like(votes), reach=2.5)
+    threshold = pooled.critical(level / cells.members.sum())
+    return Evidence(np.minimum(pooled.z / threshold, pooled.effect / LEAST_LEAN), lean.z)
+
+
+def relabelled(cells: Projections, level: float, rate: float, convicted: Array) -> Evidence:
+    """Do they lean towards the very classes that other suspects' samples lean towards?
+
+    Suspects point out the confusions, and the confusions point out suspects, in turn.
+    """
+    leans, root = _leans(cells), np.sqrt(cells.precision)
+    overall = leans.mean(axis=1) / deviation(leans[cells.trust > 0].mean(axis=1))
+    z = np.maximum(
+        cells.total(overall * root) / np.sqrt(cells.total(cells.precision) + 1e-12),
+        cells.worst(leans.max(axis=1)) - NOM,
+    )
+    for _ in range(4):
+        suspicion = cells.members * expit(3 * (z - 2))
+        aimed, gain = _aim(cells, leans, suspicion[cells.client] * root)
+        pooled = _pool(cells, aimed / root, cells.precision, gain, reach=CREACH)
+        z = pooled.z
+
+    members, free = cells.members.sum(), cells.members & ~convicted
+    threshold = strict = TAIL * pooled.critical(level / members)
+    group = z[free & (z > pooled.critical(level / 4))]
+    if len(group) >= max(4, GROUP_SHARE * members):
+        for _ in range(3):
+            # Where the group's density overtakes the honest clients', within the tolerated rate.
+            even = np.median(group) / 2 + np.log(members / len(group)) / np.median(group)
+            threshold = np.clip(even, pooled.critical(rate), strict)
+            group = z[free & (z >= min(threshold.min(), group.max()))]
+    return Evidence(np.minimum(z / threshold, pooled.effect / LEAST_LEAN), aimed)
+
+
+def _leans(cells: Projections) -> Array:
+    """Return a z-score for each cell's lean towards each class.
+
+    A wrong label lands on the line to its true class. A rare style that only happens to lean
+    that way is unusual in other directions too, and is discounted by as much.
+    """
+    leans = (cells.toward * np.exp(-np.maximum(cells.excess, 0) / 2)[:, None]).astype(np.float32)
+    scales, member = np.zeros_like(leans), cells.trust > 0
+    for rows in cells.by_class:
+        peers = rows[member[rows]]
+        leans[rows] -= np.median(leans[peers], axis=0)
+        leans[rows] *= np.sqrt(cells.precision[rows, None])
+        scales[rows] = deviation(leans[peers])
+    return np.asarray(leans / np.maximum(scales, np.median(scales[member])))
+
+
+def _aim(cells: Projections, leans: Array, say: Array) -> tuple[Array, Array]:
+    """Return each cell's lean towards the class that the others' favour, and their mean lean."""
+    aimed, gain = np.zeros((2, len(leans)))
+    for rows in cells.by_class:
+        own = say[rows, None] * leans[rows]
+        terms = say[rows] * [say[rows], np.sqrt(cells.precision[rows])]
+        energy, mass = np.maximum(terms.sum(axis=1, keepdims=True) - terms, 1e-9)
+        others = (own.sum(axis=0) - own) / np.sqrt(energy)[:, None]
+        aimed[rows] = leans[rows, others.argmax(axis=1)]
+        # The largest of several z-scores is about 2 by chance alone.
+        gain[rows] = np.maximum(others.max(axis=1) - 2, 0.01) * np.sqrt(energy) / mass
+    return aimed, gain
+
+
+def _pool(
+    cells: Projections, effect: Array, precision: Array, gain: Array, *, reach: float
+) -> Calibrated:
+    """Average each client's cells, weighted by the `gain` expected of poison, and calibrate."""
+    weight = precision * gain
+    total = cells.total(weight) + 1e-12
+    sizes = total**2 / (cells.total(weight * gain) + 1e-12)
+    values, votes = cells.total(weight * effect) / total, 1.0 * cells.members
+    return calibrate(values, sizes, votes, np.zeros(len(votes), int), reach=reach, least=1)
