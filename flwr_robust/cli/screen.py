@@ -51,7 +51,6 @@ def screen(
     from flwr_robust.discriminators.device import pick_device
     from flwr_robust.harness.readers.clients import read_clients
     from flwr_robust.harness.screen import named_method, screen_clients
-    from flwr_robust.report.html import verdict_page, write_page
     from flwr_robust.report.verdict_table import print_verdict
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
@@ -69,6 +68,8 @@ def screen(
     else:
         print_verdict(verdict)
     if out:
+        from flwr_robust.report.html import verdict_page, write_page
+
         verdict.save(out / "verdict.json")
         page = verdict_page(verdict, title=Path(data).resolve().name, notes=clients.notes)
         write_page(page, out / "report.html")

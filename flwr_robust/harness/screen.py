@@ -5,7 +5,7 @@ import inspect
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from flwr_robust.client.app import node_name, screenable
+from flwr_robust.client.app import screenable
 from flwr_robust.discriminators.sources import TrainingData
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.engines import LocalGrid
@@ -48,15 +48,14 @@ def screen_clients(
         )
 
     def data(context: Context) -> TrainingData:
-        name = node_name(context)
+        name = names[int(context.node_config["partition-id"])]
         if name in clients.unfit:
             raise DataError(clients.unfit[name])
         return clients.data[name].x, clients.data[name].labels
 
     app = screenable(ClientApp(), data=data, min_class_count=min_class_count, device=device)
     strategy = RobustFedAvg(method=method, seed=seed, expected_nodes=len(names))
-    configs = [{"name": name} for name in names]
-    with LocalGrid(app, num_nodes=len(names), node_configs=configs) as grid:
+    with LocalGrid(app, num_nodes=len(names)) as grid:
         verdict = strategy.screen(grid)
     by_node = {client.id: client for client in verdict.clients}
     renamed = tuple(

@@ -39,7 +39,7 @@ def read_arrow(arrow: pa.Table, options: ReadOptions) -> Table:
                 textual.append((part, np.asarray(values.cast(pa.large_string()))))
 
     def grid(columns: list[tuple[str, Array]], kind: type) -> Array:
-        cells = np.array([values for _, values in columns], dtype=kind)
+        cells: Array = np.array([values for _, values in columns], dtype=kind)
         return cells.reshape(len(columns), len(arrow)).T
 
     names, rows = [name for name, _ in textual], np.arange(len(arrow)) + 1

@@ -10,11 +10,17 @@ from flwr_robust.screening.arrays import Array
 BLANKS = frozenset({"", "na", "n/a", "nan", "null", "?", "#n/a", "#div/0!", "#value!", "#num!"})
 """What people and spreadsheets write in a cell that has no value."""
 
+# What word processors and exports do to text, and its undoing.
+_TYPOGRAPHY = {
+    r"[\x{2018}\x{2019}]": "'",
+    r"[\x{2010}-\x{2015}\x{2212}]": "-",
+    r"\s\s+|[\x00-\x1f]": " ",
+}
 # Applied in turn, these leave a number with only its sign, digits, marks and percent sign.
 _FORMATTING = {
     r"^\p{Sc} ?|^([-(])\p{Sc} ?| ?\p{Sc}$": r"\1",
     r"^\((.+)\)$|^([\d.,]+)-$": r"-\1\2",
-    r"(\d)[ '\x{2019}](\d{3})": r"\1\2",
+    r"\b[ '](\d{3})": r"\1",
 }
 
 
@@ -30,10 +36,7 @@ def read_cells(cells: pa.Array, *, decimal: str | None, commas: bool) -> tuple[A
     `decimal` does. With `commas` between the fields, 1.234 needs no settling.
     """
     words = tidy(cells)
-    bare = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
-    for pattern, replacement in _FORMATTING.items():
-        bare = pc.replace_substring_regex(bare, pattern, replacement)
-    bare = pc.replace_substring_regex(bare, r"(\d) (\d{3})", r"\1\2")  # matches cannot overlap
+    bare = _replace(words, _FORMATTING)
     point, comma = _matches(bare, _number(".", ",")), _matches(bare, _number(",", "."))
 
     doubtful = point & comma & _matches(bare, "[.,]")
@@ -64,7 +67,13 @@ def read_cells(cells: pa.Array, *, decimal: str | None, commas: bool) -> tuple[A
 def tidy(cells: pa.Array) -> pa.Array:
     """Return the text with one spelling of each character, and no stray spaces."""
     text = pc.utf8_normalize(cells.fill_null(""), "NFKC")
-    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"\s\s+|[\t\r\n]", " "))
+    return pc.utf8_trim_whitespace(_replace(text, _TYPOGRAPHY))
+
+
+def _replace(cells: pa.Array, replacements: dict[str, str]) -> pa.Array:
+    for pattern, replacement in replacements.items():
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
 
 
 def _matches(cells: pa.Array, pattern: str) -> Array:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ from flwr_robust.harness.readers.folder import Samples, client_entries, read_ent
 from flwr_robust.harness.readers.images import Canvas, Images
 from flwr_robust.harness.readers.options import ReadOptions
 from flwr_robust.harness.readers.table import Table
-from flwr_robust.screening.schema import Description, agree
+from flwr_robust.screening.schema import Description, agree, count_scales
 
 MAX_CLIENTS = 100_000
 
+_BATCH_VALUES = 2**18
 _LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
 
 
@@ -101,8 +103,7 @@ def _settle(samples: Mapping[str, Samples], options: ReadOptions, clients: Clien
         for name in fit.keys() - encoded.keys():
             try:
                 arrays, notes = agreed.encode(fit[name])
-                description = Described((arrays.x, arrays.labels), torch.device("cpu")).describe()
-                encoded[name] = arrays, description, notes
+                encoded[name] = arrays, _describe(arrays), notes
             except DataError as error:
                 clients.unfit[name] = explain(error)
         if clients.unfit.keys().isdisjoint(fit):
@@ -115,6 +116,14 @@ def _settle(samples: Mapping[str, Samples], options: ReadOptions, clients: Clien
             return agreed
     reasons = Counter(clients.unfit.values()).most_common(1) or [("it names no client", 0)]
     raise DataError(reasons[0][0])
+
+
+def _describe(arrays: Arrays) -> Description:
+    """Outline the data as their node will, in batches that are small whatever the shape."""
+    shape = arrays.x.shape[1:] or (1,)
+    count_scales(shape)  # refuses samples that are too large
+    data, batch_size = (arrays.x, arrays.labels), max(1, _BATCH_VALUES // prod(shape))
+    return Described(data, torch.device("cpu"), batch_size=batch_size).describe()
 
 
 def _clause(sentence: str, layout: object) -> str:

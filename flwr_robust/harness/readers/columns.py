@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
-from statistics import median
+from statistics import fmean, median
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from flwr_robust.errors import DataError
 from flwr_robust.harness.readers.arrays import Arrays
 from flwr_robust.harness.readers.cells import BLANKS
+from flwr_robust.harness.readers.labels import fold, labelled_rows, spellings
 from flwr_robust.harness.readers.options import ReadOptions
 from flwr_robust.harness.readers.table import Table, column_key, no_such_column
 from flwr_robust.screening.arrays import Array
@@ -52,7 +53,7 @@ class Column:
             fill = median(median(held.tolist()) for held in numbers if len(held))
             return cls(key, fill if np.isfinite(fill) else 0.0, tuple(sorted(common)))
         known = [[word in common for word in held if word] for held in words]
-        covered = [np.mean(each) for each in known if each]
+        covered = [fmean(each) for each in known if each]
         return cls(key, None, tuple(sorted(common))) if median(covered or [0]) > 0.5 else None
 
     def encode(self, table: Table) -> tuple[list[Array], str | None]:
@@ -106,7 +107,7 @@ class Columns:
         notes = [f"Columns left out, as {why}: {_some(keys)}." for why, keys in left_out.items()]
         if not columns:
             raise DataError(" ".join(["no column holds numbers or categories.", *notes]))
-        return cls(tuple(columns), _spellings(tables), tuple(notes))
+        return cls(tuple(columns), spellings(tables), tuple(notes))
 
     @property
     def features(self) -> list[str]:
@@ -118,9 +119,7 @@ class Columns:
     def encode(self, table: Table) -> tuple[Arrays, list[str]]:
         if lacking := [column.key for column in self.columns if column.key not in table.index]:
             raise DataError(f"it lacks columns that most clients have: {_some(lacking)}")
-        labelled = table.labels != ""
-        if not labelled.any():
-            raise DataError("the data are empty: no row has a label")
+        labelled = labelled_rows(table)
         kept = table if labelled.all() else table.take(labelled)
         encoded = [column.encode(kept) for column in self.columns]
         x = np.array([each for features, _ in encoded for each in features], dtype=float).T
@@ -137,25 +136,7 @@ class Columns:
 
 
 def _categories(text: Array) -> Array:
-    folded = (word.casefold() for word in text)
-    return np.array(["" if word in BLANKS else word for word in folded], dtype=object)
-
-
-def _spellings(tables: Collection[Table]) -> tuple[tuple[str, str], ...]:
-    """Labels that differ only in case are one class, unless two clients each hold both."""
-    holders: dict[str, set[int]] = defaultdict(set)
-    rows: Counter[str] = Counter()
-    for client, table in enumerate(tables):
-        rows.update(table.labels)
-        for label in set(table.labels):
-            holders[label].add(client)
-    usual: dict[str, str] = {}
-    spellings = []
-    for label in sorted(holders, key=lambda label: (-len(holders[label]), -rows[label], label)):
-        first = usual.setdefault(label.casefold(), label)
-        if first != label and len(holders[first] & holders[label]) < 2:
-            spellings.append((label, first))
-    return tuple(spellings)
+    return np.array(["" if word in BLANKS else word for word in map(fold, text)], dtype=object)
 
 
 def _some(items: Collection[object]) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from flwr_robust.errors import DataError
 from flwr_robust.harness.readers.options import MAX_CELLS, ReadOptions, blaming, require_size
 from flwr_robust.harness.readers.table import Table, column_key, no_such_column
+from flwr_robust.screening.arrays import Array
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
@@ -39,6 +40,7 @@ def read_csv(path: Path, options: ReadOptions) -> Table:
             header=None,
             dtype=object,
             na_filter=False,
+            low_memory=False,
             skipinitialspace=True,
             skip_blank_lines=False,
         ).to_numpy()
@@ -70,5 +72,5 @@ def _fields(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _is_totals_row(row: np.ndarray, above: np.ndarray) -> bool:
+def _is_totals_row(row: Array, above: Array) -> bool:
     return row[0].strip(" :").casefold() in _TOTALS and row[0] not in above[:, 0]

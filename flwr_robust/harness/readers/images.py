@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from flwr_robust.errors import DataError
 from flwr_robust.harness.readers.arrays import Arrays
@@ -49,7 +49,7 @@ class Canvas:
     def agree(cls, clients: Collection[Images], _: object) -> Self:
         """Take what the median client has."""
         looks = [look for images in clients if (look := _usual_look(images)) is not None]
-        width, height, colour = np.quantile(looks or [(1, 1, 1)], 0.5, axis=0, method="higher")
+        width, height, colour = np.quantile(looks or [np.ones(3)], 0.5, axis=0, method="higher")
         shrink = min(1, MAX_SIDE / max(width, height))
         width, height = (max(1, round(side * shrink)) for side in (width, height))
         notes = (f"Images are scaled down to {width}x{height} pixels.",) if shrink < 1 else ()
@@ -117,7 +117,7 @@ def _opened(file: Path | bytes) -> Iterator[Image.Image]:
     with blaming(f"{name} is cut short or damaged", "replace or delete it"):
         try:
             image = Image.open(file if isinstance(file, Path) else io.BytesIO(file), "r", _FORMATS)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise DataError(f"{name} is empty or not an image; replace or delete it") from None
         with image:
             require_size(image.width * image.height, _MAX_PIXELS, f"pixels in {name}")

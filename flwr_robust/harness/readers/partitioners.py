@@ -34,10 +34,11 @@ def by_partitioner(data: Central, recipe: str, options: ReadOptions) -> dict[str
     # Flower's partitioners do not publish the column that they split by.
     column = getattr(partitioner, "_partition_by", options.label_column)
     values = data.column(column, options, "partition_by")
-    rows = datasets.Dataset.from_dict({_ROW: np.arange(len(values)), column: values.tolist()})
+    if values.dtype.kind != "f":  # some partitioners need classes that count from zero
+        values = np.unique(values, return_inverse=True)[1]
+    rows = datasets.Dataset.from_dict({_ROW: np.arange(len(values)), column: values})
     try:
-        # Shuffled as FederatedDataset does it, so that the partitions are the same.
-        partitioner.dataset = rows.shuffle(seed=42)
+        partitioner.dataset = rows.shuffle(seed=42)  # as FederatedDataset does
         partitions = map(partitioner.load_partition, range(partitioner.num_partitions))
         return {
             str(number): np.asarray(partition.with_format("arrow")[:][_ROW], dtype=np.int64)
@@ -52,7 +53,10 @@ def _build(recipe: str, label_column: str) -> Any:
     from flwr_datasets import partitioner as flower
 
     if ":" in recipe and "(" not in recipe:
-        return copy.deepcopy(look_up("partitioner", recipe, dict[str, Any]()))
+        own = look_up("partitioner", recipe, dict[str, object]())
+        if not isinstance(own, flower.Partitioner):
+            raise SettingsError(f"{recipe} is not a partitioner. Name an instance of one.")
+        return copy.deepcopy(own)  # it accepts a data set only once
     try:
         call: Any = ast.parse(recipe.strip(), mode="eval").body
         name, positional = call.func.id, [ast.literal_eval(value) for value in call.args]

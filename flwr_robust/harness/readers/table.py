@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from flwr_robust.harness.readers.options import ReadOptions
 from flwr_robust.screening.arrays import Array
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Return what a column is matched by: `Mean radius` and `mean_radius` are one column."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
@@ -61,13 +62,6 @@ class Table:
     @cached_property
     def labels(self) -> Array:
         """Each row's label as text, which is empty if it has none."""
-        numbers = self.numbers[:, self.position(self.label_column, "--label-column")]
-        if (fractional := np.isfinite(numbers) & (numbers != numbers.round())).any():
-            row = fractional.argmax()
-            raise DataError(
-                f"the label in row {self.rows[row]} is {numbers[row]:g}, like a regression "
-                "target; bin the labels into classes"
-            )
         labels = self.text(self.position(self.label_column, "--label-column"))
         return np.where(np.isin(labels, ("nan", "NaN", "#N/A")), "", labels)
 

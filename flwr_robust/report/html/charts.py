@@ -6,7 +6,7 @@ from itertools import count, product
 from math import asinh, ceil, floor, log10
 from typing import NamedTuple
 
-from flwr_robust.report.html.answers import Answers
+from flwr_robust.report.html.answers import Answers, Group
 from flwr_robust.screening.verdict import ClientVerdict
 
 Scale = Callable[[float], float]
@@ -111,12 +111,11 @@ def curve_chart(curves: dict[str, list[tuple[int, float]]]) -> Chart:
 
 def _series(answers: Answers, places: dict[str, tuple[float, float]]) -> list[Series]:
     """The ordinary clients come first, so that the others are drawn over them."""
-    parts = [("Trusted", "trusted", answers.trusted[len(answers.spared) :])]
-    parts += [(group.title, group.tone, group.clients) for group in answers.groups]
+    ordinary = Group("Trusted", "trusted", answers.trusted[len(answers.spared) :])
     return [
-        Series(name, tone, marks)
-        for name, tone, clients in parts
-        if (marks := [Mark(*places[c.id], c) for c in clients if c.id in places])
+        Series(group.title, group.tone, marks)
+        for group in (ordinary, *answers.groups)
+        if (marks := [Mark(*places[c.id], c) for c in group.clients if c.id in places])
     ]
 
 

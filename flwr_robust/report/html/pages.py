@@ -54,17 +54,18 @@ def verdict_page(
 ) -> str:
     """`run` adds the ground truth and training, and `notes` say how the data were read."""
     answers = Answers(verdict)
-    tones = {client.id: group.tone for group in answers.groups for client in group.clients}
+    groups = {client.id: group for group in answers.groups for client in group.clients}
     rows = [
         {
             "name": _name(client),
             "id": printable(client.id),
             "status": client.status,
-            "tone": tones.get(client.id, "trusted"),
+            "group": group.title if (group := groups.get(client.id)) else "",
+            "tone": group.tone if group else "trusted",
             "score": client.score,
             "weight": client.weight,
             "examples": client.examples,
-            "truth": run and ("poisoned" if client.name in run.poisoned_clients else "honest"),
+            "truth": run.truth(client) if run else "",
             "reason": printable(client.reason),
         }
         for client in sorted(verdict.clients, key=lambda client: (client.trusted, -client.score))

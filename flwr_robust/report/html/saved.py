@@ -66,6 +66,9 @@ class Run(Outcome):
             if outcome.history
         }
 
+    def truth(self, client: ClientVerdict) -> str:
+        return "poisoned" if client.name in self.poisoned_clients else "honest"
+
     def confusion(self, verdict: Verdict) -> dict[tuple[bool, bool], list[ClientVerdict]]:
         """The clients by whether they are poisoned, and whether they train."""
         cells: dict[tuple[bool, bool], list[ClientVerdict]] = {

@@ -6,6 +6,7 @@ const byId = (id) => document.getElementById(id);
 const rows = JSON.parse(byId("rows").textContent);
 const headings = [...document.querySelectorAll("#clients th")];
 const natural = new Intl.Collator(undefined, { numeric: true });
+const searched = ["name", "id", "reason", "group", "truth"];
 const formats = {
   score: (score) => (score ? score.toFixed(2) : "–"),
   examples: (count) => (count ? count.toLocaleString("en") : "–"),
@@ -19,7 +20,7 @@ function draw() {
   const found = rows.filter(
     (row) =>
       (!status || row.status === status) &&
-      [row.name, row.id, row.reason].some((text) => text.toLowerCase().includes(wanted)),
+      searched.some((key) => row[key].toLowerCase().includes(wanted)),
   );
   const shown = found.slice(page * PAGE, (page + 1) * PAGE);
   const body = document.querySelector("#clients tbody");
@@ -59,6 +60,13 @@ function sortBy(heading) {
 }
 
 headings.forEach((heading) => heading.addEventListener("click", () => sortBy(heading)));
+for (const link of document.querySelectorAll("[data-search]")) {
+  link.addEventListener("click", () => {
+    byId("search").value = link.dataset.search;
+    byId("status").value = "";
+    turnTo(0);
+  });
+}
 byId("search").addEventListener("input", () => turnTo(0));
 byId("status").addEventListener("input", () => turnTo(0));
 byId("previous").addEventListener("click", () => turnTo(page - 1));
