@@ -1,0 +1,172 @@
+import io
+import json
+import os
+import re
+import shlex
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.own_data import blobs, write_arrays, write_tables
+
+from flwr_robust import Verdict
+from flwr_robust.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """Run the command, and return its exit status or error, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["flwr-robust", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capfd.readouterr().out
+
+    return run
+
+
+def judged(run, *arguments):
+    status, output = run("screen", *arguments, "--json", "--seed", 1)
+    assert status == 0
+    return {client["id"]: client for client in json.loads(output)["clients"]}
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def write_broken_files(folder):
+    """Return the words that each file's reason must hold."""
+    x, y = blobs(99)
+    arrays = {
+        "non-finite": {"x": np.where(x > 4, np.nan, x), "y": y},
+        "misshapen": {"x": x[:, :3], "y": y},
+        "misshapen: x is (30, 4) but y is (29,)": {"x": x, "y": y[1:]},
+        "absurd magnitude": {"x": x * 1e9, "y": y},
+        "absurd magnitude, up to": {"x": x * 1e300, "y": y},
+        "absurd labels": {"x": x, "y": y + 10**9},
+        "fractional": {"x": x, "y": y + 0.5},
+        "the data are empty": {"x": x[:0], "y": y[:0]},
+        "must be numbers": {"x": x.astype(str), "y": y},
+        "y is missing": {"x": x, "labels": y},
+        "pickled": {"x": np.array([Payload(folder / "ran")]), "y": y[:1]},
+        "zip bomb": {"x": np.zeros(2**26 + 8, dtype=np.uint8), "y": y},
+    }
+    causes = {}
+    for number, (cause, content) in enumerate(arrays.items()):
+        np.savez_compressed(folder / f"bad{number}.npz", **content)
+        causes[f"bad{number}"] = cause
+
+    (folder / "cut.npz").write_bytes((folder / "c0.npz").read_bytes()[:500])
+    (folder / "void.npz").touch()
+    header = io.BytesIO()
+    claim = {"descr": "<f8", "fortran_order": False, "shape": (10**15, 4)}
+    np.lib.format.write_array_header_1_0(header, claim)
+    for name, method in (("liar", zipfile.ZIP_STORED), ("bzip", zipfile.ZIP_BZIP2)):
+        with zipfile.ZipFile(folder / f"{name}.npz", "w", method) as archive:
+            archive.writestr("x.npy", header.getvalue())
+    return causes | {"cut": "cut short", "void": "empty", "liar": "damaged", "bzip": "compressed"}
+
+
+def test_broken_files_get_a_reason_and_change_no_other_verdict(run, tmp_path):
+    before = judged(run, write_arrays(tmp_path, 20, flipped=(3, 4)))
+    assert [name for name, client in before.items() if not client["trusted"]] == ["c3", "c4"]
+
+    causes = write_broken_files(tmp_path)
+    after = judged(run, tmp_path)
+    for name, cause in causes.items():
+        client = after.pop(name)
+        assert not client["trusted"]
+        assert cause in client["reason"]
+    assert after == before
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_table_names_clients_and_classes_as_plain_text(run, tmp_path):
+    folder = write_tables(tmp_path / "clients", 10, flipped=[3])
+    (folder / "c3.csv").rename(folder / "[red]:smile:\x1b.csv")
+    status, output = run("screen", folder, "--seed", 1, "--out", tmp_path / "out")
+    first = output.splitlines()[2]
+    assert status == 0
+    assert first.split()[:2] == [r"[red]:smile:\x1b", "removed"]
+    assert "labelled bee resemble class ant" in first
+    assert "10 clients: 9 trusted, 1 removed" in output
+    assert Verdict.load(tmp_path / "out/verdict.json").counts()["removed"] == 1
+    assert "1 of 10 clients has data" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_the_operators_options_reach_the_method_and_the_clients(run, tmp_path):
+    folder = write_arrays(tmp_path, 10, flipped=[3])
+    _, output = run("screen", folder, "--max-removed", 0)
+    assert "10 trusted" in output
+    assert "Warning: The cap" in output
+
+    x, y = blobs(0, samples=31)
+    np.savez(folder / "c0.npz", x=x, y=np.append(y[:30], 3))
+    assert judged(run, folder, "--min-class-count", 2)["c0"]["examples"] == 30
+    strict, lax = (judged(run, folder, "--false-removal-rate", rate) for rate in (1e-6, 0.2))
+    assert strict["c3"]["score"] < lax["c3"]["score"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["c0.csv"], "--client-column"),
+        (["c0.csv", "--client-column", "site"], "no column is named 'site'"),
+        (["c0.csv", "--client-column", "habitat"], "Found 2 clients"),
+        ([".", "--label-column", "kind"], "--label-column"),
+        ([".", "--partitioner", "iid(5)"], "one entry a client already"),
+        ([".", "--method", "paper", "--max-removed", 0.1], "takes no --max-removed"),
+        ([".", "--encoding", "klingon"], "Unknown encoding"),
+        ([".", "--device", "abacus"], "unknown device"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, remedy, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tables(tmp_path))
+    error, output = run("screen", *arguments)
+    assert remedy in error
+    assert "\n" not in error
+    assert not output
+
+
+def test_simulate_keeps_the_users_names_and_report_renews_its_page(run, tmp_path):
+    folder, out = write_tables(tmp_path / "clients", 10), tmp_path / "run"
+    assert run("simulate", "--dataset", folder, "--rounds", 2, "--out", out)[0] == 0
+    poisoned = json.loads((out / "result.json").read_text())["poisoned_clients"]
+    removed = [c for c in Verdict.load(out / "verdict.json").clients if not c.trusted]
+    assert [client.name for client in removed] == poisoned
+    assert {name[0] for name in poisoned} == {"c"}
+    assert set(removed[0].classes) <= {"ant", "bee", "cow"}
+
+    assert run("report", out, "--out", tmp_path / "again.html")[0] == 0
+    assert (tmp_path / "again.html").read_bytes() == (out / "report.html").read_bytes()
+    assert "Against the ground truth" in (out / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("your-data.md", r"(hospital-[49] +removed.*\n){2}hospital-\d+ +trusted"),
+        ("report.md", "Saved verdict.html"),
+    ],
+)
+def test_the_manuals_examples_run_as_typed(page, printed, run, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    outputs = []
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", manual, flags=re.DOTALL):
+        if language == "python":
+            exec(code, {})
+            continue
+        for command in code.splitlines():
+            status, output = run(*shlex.split(command)[1:])
+            assert status == 0
+            outputs.append(output)
+    assert re.search(printed, "".join(outputs))
