@@ -1,22 +1,28 @@
 """Choosing which of a simulation's messages are answered together."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from math import prod
 
 from flwr.app import Message, MessageType
 from flwr.clientapp import ClientApp
 
+from flwr_robust.discriminators.device import pick_device
+from flwr_robust.harness.batching.screening import REQUESTS, screen
 from flwr_robust.harness.batching.training import train
 from flwr_robust.harness.clients import Clients, partition_id
 from flwr_robust.harness.engines.batching import BatchingApp, Call
+from flwr_robust.protocol.messages import request_payload
 
-MAX_SAMPLES = 512
-"""A client with more keeps a device busy by itself."""
+Answer = Callable[[Clients, Sequence[Call]], list[Message]]
 
+_SMALL_CLIENT = 2**17  # input values; a larger client keeps a device busy by itself
 _SMALLEST_GROUP = 4
-_MODELS = {"cpu": {"mlp"}, "cuda": {"mlp", "cnn"}}  # on a CPU, grouped convolutions are slower
-_PARAMETERS_AT_ONCE = {"cpu": 2**21, "cuda": 2**25}  # a CPU gains only within its cache
+_SCREENED_AT_ONCE = {"cpu": 16, "gpu": 64}
+_PARAMETERS_AT_ONCE = {"cpu": 2**21, "gpu": 2**25}  # a CPU gains only within its cache
+_MODELS = {"cpu": {"mlp"}, "gpu": {"mlp", "cnn"}}  # on a CPU, grouped convolutions are slower
+_KINDS = {request.__name__ for request in REQUESTS}
 
 
 def batched(app: ClientApp, clients: Clients) -> BatchingApp:
@@ -25,21 +31,35 @@ def batched(app: ClientApp, clients: Clients) -> BatchingApp:
 
 
 def _answer(clients: Clients, calls: Sequence[Call]) -> dict[int, Message]:
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for position, (message, context) in enumerate(calls):
-        size = clients.federation.sizes[partition_id(context)]
-        if size <= MAX_SAMPLES and message.metadata.message_type == MessageType.TRAIN:
-            # Flower's strategies give all of a round's messages the very same content.
-            groups[id(message.content), min(size, clients.settings.batch_size)].append(position)
     replies: dict[int, Message] = {}
-    for group in groups.values():
-        for part in _parts(group, _training_capacity(clients)):
-            replies.update(zip(part, train(clients, [calls[i] for i in part]), strict=True))
+    for (answer, _), group in _groups(clients, calls).items():
+        for part in _parts(group, _capacity(clients, answer)):
+            replies.update(zip(part, answer(clients, [calls[i] for i in part]), strict=True))
     return replies
 
 
-def _training_capacity(clients: Clients) -> int:
-    device = clients.model.mean.device.type
+def _groups(clients: Clients, calls: Sequence[Call]) -> dict[tuple[Answer, Hashable], list[int]]:
+    """Group the positions of small clients that are asked the same thing."""
+    federation = clients.federation
+    width = prod(federation.dataset.train_x.shape[1:])
+    groups: dict[tuple[Answer, Hashable], list[int]] = defaultdict(list)
+    for position, (message, context) in enumerate(calls):
+        size = federation.sizes[partition_id(context)]
+        if size * width > _SMALL_CLIENT:
+            continue
+        if message.metadata.message_type == MessageType.TRAIN:
+            # Flower's strategies give all of a round's messages the very same content.
+            alike = id(message.content), min(size, clients.settings.batch_size)
+            groups[train, alike].append(position)
+        elif (request := request_payload(message)) and request["kind"] in _KINDS:
+            groups[screen, tuple(request.items())].append(position)
+    return groups
+
+
+def _capacity(clients: Clients, answer: Answer) -> int:
+    device = "cpu" if pick_device(clients.device).type == "cpu" else "gpu"
+    if answer is screen:
+        return _SCREENED_AT_ONCE[device]
     if clients.settings.model not in _MODELS[device]:
         return 1
     return _PARAMETERS_AT_ONCE[device] // sum(p.numel() for p in clients.model.parameters())
