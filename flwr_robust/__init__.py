@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flwr_robust.errors import FlwrRobustError as FlwrRobustError
     from flwr_robust.errors import ScreeningError as ScreeningError
     from flwr_robust.errors import SettingsError as SettingsError
+    from flwr_robust.screening.private.census import PublicSchema as PublicSchema
     from flwr_robust.screening.verdict import ClientVerdict as ClientVerdict
     from flwr_robust.screening.verdict import Verdict as Verdict
     from flwr_robust.server.methods import Linear as Linear
@@ -32,6 +33,7 @@ _MODULES = {
     "Linear": "server.methods",
     "Neural": "server.methods",
     "Paper": "server.methods",
+    "PublicSchema": "screening.private.census",
     "RobustFedAvg": "server.strategy",
     "RobustNumPyClient": "client.numpy_client",
     "Screened": "server.strategy",

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from flwr_robust.client.options import ClientOptions
+from flwr_robust.client.options import ClientOptions, Node
+from flwr_robust.client.surroundings import has_privacy_mods
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
 
@@ -27,12 +28,13 @@ def screenable(
     discriminator: NetworkFactory | None = None,
     columns: tuple[str, str] | None = None,
     min_class_count: int = 1,
+    allow_unprotected: bool = False,
     batch_size: int = 256,
     device: str | torch.device = "auto",
 ) -> ClientApp:
     """Return an app that answers screening's requests and passes all else to `app`.
 
-    Screening's messages bypass the app's mods, privacy mods included.
+    Screening's messages bypass the app's mods. A node's privacy budget is in its node config.
 
     Args:
         app: A ClientApp of either API.
@@ -41,6 +43,7 @@ def screenable(
         discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
         columns: The keys of the input and the label in dict batches, if they are unusual.
         min_class_count: Classes with fewer samples are withheld, and so go unscreened.
+        allow_unprotected: Answer without noise although the app uses Flower's privacy mods.
         batch_size: How many samples are processed at once. A DataLoader keeps its own.
         device: Where to compute. `auto` is the GPU where there is one.
     """
@@ -51,15 +54,11 @@ def screenable(
         discriminator=discriminator,
         columns=columns,
         min_class_count=min_class_count,
+        allow_unprotected=allow_unprotected,
         batch_size=batch_size,
         device=device,
     )
     return ScreenableApp(app, data, options)
-
-
-def node_name(context: Context) -> str:
-    """Return the name that the operator gave this node, or else its partition's number."""
-    return str(context.node_config.get("name", context.node_config.get("partition-id", "")))
 
 
 class ScreenableApp(ClientApp):
@@ -76,8 +75,11 @@ class ScreenableApp(ClientApp):
         if request is None:
             return self.app(message, context)
         with self.app._lifespan(context):  # it may open what `data` reads
-            reply = self.options.respond(request, node_name(context), lambda: self.data(context))
+            reply = self.options.respond(request, self.node(message, context))
         return reply_message(reply, message)
+
+    def node(self, message: Message, context: Context) -> Node:
+        return Node(context.node_config, lambda: self.data(context), has_privacy_mods(self.app))
 
     # Handlers that are registered after wrapping belong to the wrapped app too.
 

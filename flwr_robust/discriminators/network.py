@@ -96,7 +96,7 @@ def class_sums(network: Network, parameters: Tensor, batches: Batches) -> tuple[
     sums, counts = parameters.new_zeros((2, network.classes), dtype=torch.float64)
     with torch.no_grad():
         for inputs, classes in batches:
-            outputs = network(parameters, inputs, classes).double()
+            outputs = network(parameters, inputs, classes).double().nan_to_num(0)
             sums.index_add_(0, classes, outputs)
             counts.index_add_(0, classes, torch.ones_like(outputs))
     return sums, counts
@@ -114,4 +114,4 @@ def mean_and_gradient(
             weighted.backward()
             total, count = total + weighted.detach(), count + len(classes)
     assert parameters.grad is not None
-    return total / count, parameters.grad.div_(count)
+    return total / max(count, 1), parameters.grad.div_(max(count, 1))

@@ -35,7 +35,7 @@ class Samples:
         counts: Counter[str] = Counter()
         shapes: set[tuple[int, ...]] = set()
         seen, mean, squares = 0, np.zeros(1), np.zeros(1)
-        for inputs, labels in self._embedded():
+        for inputs, labels in self.embedded():
             shapes.add(shape := tuple(inputs.shape[1:]))
             if len(shapes) > 1:
                 raise DataError(f"the samples are misshapen: {sorted(shapes)}; give all one shape")
@@ -51,7 +51,7 @@ class Samples:
         held = tuple(sorted(counts))
         sizes = tuple(counts[label] for label in held)
         spread = np.sqrt(squares / seen)
-        return Description(shapes.pop(), held, sizes, mean, spread, _digest(self.features))
+        return Description(shapes.pop(), held, sizes, mean, spread, self.embedding)
 
     def batches(self, schema: Schema) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Yield standardised float32 inputs and class indices, on the device.
@@ -59,13 +59,24 @@ class Samples:
         Images come as (samples, channels, height, width), and tables as (samples, columns).
         """
         index = {label: position for position, label in enumerate(schema.labels)}
-        for inputs, labels in self._embedded():
+        for inputs, labels in self.embedded():
             if inputs.shape[1:] != schema.shape or not index.keys() >= set(labels):
                 raise DataError("the data changed during screening; keep them fixed until it ends")
             classes = torch.tensor([index[label] for label in labels], device=self.device)
-            yield _standardise(inputs.to(self.device), schema), classes
+            yield standardise(inputs.to(self.device), schema), classes
 
-    def _embedded(self) -> Iterator[tuple[torch.Tensor, list[str]]]:
+    @property
+    def embedding(self) -> str:
+        """Identifies `features` by its weights: clients with different ones cannot be compared."""
+        if self.features is None:
+            return ""
+        digest = hashlib.sha256()
+        for tensor in (*self.features.parameters(), *self.features.buffers()):
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def embedded(self) -> Iterator[tuple[torch.Tensor, list[str]]]:
+        """Yield inputs, after `features` but not standardised, and their labels as text."""
         empty = True
         for inputs, labels in self._read():
             if self.min_class_count > 1:
@@ -108,7 +119,8 @@ def _check_values(values: Array) -> None:
         raise DataError(f"the data are of absurd magnitude, up to {largest:.3g}")
 
 
-def _standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:
+def standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:
+    """Scale and clip a batch by the schema, and put images' channels first."""
     if inputs.ndim == 2:  # in double precision, since a column's offset can dwarf its spread
         centre, scale = (
             torch.tensor(a, device=inputs.device) for a in (schema.centre, schema.scale)
@@ -119,13 +131,3 @@ def _standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:
         return images[:, None]
     channels_last = images.shape[3] < images.shape[1]
     return images.permute(0, 3, 1, 2) if channels_last else images
-
-
-def _digest(module: torch.nn.Module | None) -> str:
-    """Identify a module by its weights: clients with different ones cannot be compared."""
-    if module is None:
-        return ""
-    digest = hashlib.sha256()
-    for tensor in (*module.parameters(), *module.buffers()):
-        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()[:16]

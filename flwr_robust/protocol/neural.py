@@ -40,6 +40,8 @@ class Evaluate(Request[ClassOutputs]):
         shape = (len(self.discriminator.data.labels),)
         if reply.sums.shape != shape or reply.counts.shape != shape:
             raise DataError("it is misshapen: it must have a value for each class")
+        if self.release:
+            return
         bounded = (reply.sums >= 0) & (reply.sums <= reply.counts * 1.001)
         if not bounded.all() or not 1 <= reply.counts.sum() < 2**40:
             raise DataError("its outputs are not between 0 and 1")
@@ -69,7 +71,7 @@ class Differentiate(Request[Slope]):
         gradient = reply.gradient
         if gradient.ndim != 1 or gradient.size == 0 or gradient.dtype != "float32":
             raise DataError("its gradient is misshapen")
-        if abs(reply.value) > 1.001 * abs(self.class_weights).max():
+        if not self.release and abs(reply.value) > 1.001 * abs(self.class_weights).max():
             raise DataError("its value is out of bounds")
         if max(gradient.max(), -gradient.min()) > MAX_GRADIENT:
             raise DataError("its gradient is of absurd magnitude")

@@ -29,20 +29,34 @@ class Packet(BaseModel):
 P = TypeVar("P", bound=Packet)
 
 
+class Release(Packet):
+    """Asks for Gaussian noise of `sigma` times the answer's sensitivity."""
+
+    sigma: float = Field(ge=1e-6, le=1e9)
+    still_to_come: float = Field(default=0, ge=0)
+    """The cost of this screening's later rounds: a node that cannot finish need not begin."""
+
+    @property
+    def cost(self) -> float:
+        return 1 / self.sigma**2
+
+
 class Request(Packet, Generic[P]):
     """A question that a client answers with a packet of type `reply`."""
 
     reply: ClassVar[type[Any]]
+    release: Release | None = None
 
     def check(self, reply: P) -> None:
         """Raise DataError if a well-formed reply does not fit this request."""
 
 
 class Refusal(Packet):
-    """A client's answer when its data cannot be screened."""
+    """A client's answer when its data are `unfit` for screening, or its privacy forbids it."""
 
     name: str = Field(max_length=200)
     reason: str = Field(max_length=1000)
+    unfit: bool = True
 
 
 def is_screening(payload: Mapping[str, object]) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -45,6 +46,19 @@ def _check_layout(shape: tuple[int, ...], labels: tuple[str, ...], *scales: Arra
         raise DataError(f"the values are of absurd magnitude, over {MAX_MAGNITUDE:g}")
 
 
+class Outline(Protocol):
+    """What a client says of its data when it introduces itself, with or without noise."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def embedding(self) -> str: ...
+    @property
+    def examples(self) -> int: ...
+    @property
+    def fingerprint(self) -> str: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Description:
     """One client's data in outline. `embedding` identifies its `features` module, if any."""
@@ -82,6 +96,8 @@ class Schema:
     centre: Array
     scale: Array
     embedding: str = ""
+    per_sample: bool = False
+    """Whether each sample is first scaled by its own values, for want of agreed scales."""
 
     def __post_init__(self) -> None:
         _check_layout(self.shape, self.labels, self.centre, self.scale)
@@ -102,21 +118,10 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, st
 
     The schema is made from the fitting clients alone, so a misfit has no say in it.
     """
-    misfits: dict[str, str] = {}
+    shape, embedding, misfits = usual_layout(descriptions)
 
     def fitting() -> dict[str, Description]:
         return {node: client for node, client in descriptions.items() if node not in misfits}
-
-    layouts = Counter((client.shape, client.embedding) for client in descriptions.values())
-    shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
-    for node, client in descriptions.items():
-        if client.shape != shape:
-            misfits[node] = f"Its samples are misshapen: {client.shape}, where most are {shape}."
-        elif client.embedding != embedding:
-            misfits[node] = (
-                "Its `features` module differs from most nodes'; "
-                "load the same weights on every node."
-            )
 
     centre, scale = _scales(fitting().values())
     for node, client in fitting().items():
@@ -131,6 +136,22 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, st
         [client.labels for client in clients], sum(client.examples for client in clients)
     )
     return Schema(shape, labels, *_scales(clients), embedding), misfits
+
+
+def usual_layout(outlines: Mapping[str, Outline]) -> tuple[tuple[int, ...], str, dict[str, str]]:
+    """Return the commonest shape and embedding, and a reason for each client that differs."""
+    misfits = {}
+    layouts = Counter((client.shape, client.embedding) for client in outlines.values())
+    shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
+    for node, client in outlines.items():
+        if client.shape != shape:
+            misfits[node] = f"Its samples are misshapen: {client.shape}, where most are {shape}."
+        elif client.embedding != embedding:
+            misfits[node] = (
+                "Its `features` module differs from most nodes'; "
+                "load the same weights on every node."
+            )
+    return shape, embedding, misfits
 
 
 def _scales(clients: Collection[Description]) -> tuple[Array, Array]:

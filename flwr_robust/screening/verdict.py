@@ -55,6 +55,9 @@ class Verdict(BaseModel):
     seed: int
     rounds: int
     """Rounds of messages that screening has taken."""
+    epsilon: float | None = None
+    """With `delta`, the most privacy that this run's screening has cost a node, if private."""
+    delta: float | None = None
     threshold: float
     """The score past which a client is removed."""
     warnings: tuple[str, ...] = ()
@@ -97,11 +100,13 @@ class Verdict(BaseModel):
         """Return a summary and a row for each client, the most suspect first."""
         ranked = sorted(self.clients, key=lambda client: (client.trusted, -client.score))
         rows = [("id", "name", "status", "weight", "score", "reason")] + [
-            (c.id, c.name, c.status, f"{c.weight:.4f}", f"{c.score:.1f}", c.reason)
+            (c.id, c.name, c.status, f"{c.weight:.4f}", f"{c.score:.2f}", c.reason)
             for c in ranked[:limit]
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [", ".join(f"{count} {status}" for status, count in self.counts().items())]
+        if self.epsilon is not None:
+            lines[0] += f"; privacy spent: epsilon {self.epsilon:.3g}, delta {self.delta:g}"
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if hidden := len(ranked) + 1 - len(rows):
             lines.append(f"... and {hidden} more")

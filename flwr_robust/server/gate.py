@@ -9,11 +9,13 @@ from logging import INFO, WARNING
 from flwr.common.logger import log
 
 from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.screening.accounting import epsilon_of
 from flwr_robust.screening.verdict import Verdict, printable
 from flwr_robust.server.checkpoint import Checkpoint
 from flwr_robust.server.interview import Interview
 from flwr_robust.server.methods import Method
 from flwr_robust.server.policy import Policy
+from flwr_robust.server.privacy import Privacy
 from flwr_robust.server.screener import Record, Screener
 from flwr_robust.server.transport import Transport
 from flwr_robust.server.waiting import await_nodes
@@ -29,6 +31,7 @@ class Gate:
 
     method: Method
     policy: Policy
+    privacy: Privacy | None
     checkpoint: Checkpoint
     seed: int | None
     reused: Verdict | None
@@ -103,7 +106,8 @@ class Gate:
         nodes: list[str],
         work: Callable[[Screener], None],
     ) -> None:
-        record, interview = self._record, Interview(transport, self.timeout, self._record.rounds)
+        record = self._record
+        interview = Interview(transport, self.timeout, record.rounds, record.spent)
 
         def save() -> None:
             record.rounds = interview.rounds
@@ -111,7 +115,7 @@ class Gate:
 
         before = dict(record.clients)
         try:
-            work(Screener(record, self.method, self.policy, interview, save))
+            work(Screener(record, self.method, self.policy, self.privacy, interview, save))
         except ScreeningError as error:
             if self.verdict is None:
                 raise
@@ -132,6 +136,9 @@ class Gate:
             method=record.method,
             seed=record.seed,
             rounds=record.rounds,
+            epsilon=record.delta
+            and epsilon_of(max(record.spent.values(), default=0), record.delta),
+            delta=record.delta,
             threshold=record.threshold,
             warnings=record.warnings,
             clients=self.policy.apply(record.clients.values()),
@@ -157,19 +164,23 @@ class Gate:
 
     def _recall(self) -> Record:
         """Start from the checkpoint, else from the reused verdict, else from nothing."""
+        delta = self.privacy.delta if self.privacy else None
         if record := self.checkpoint.load("screening", Record):
-            if record.method != self.method.name or self.seed not in (None, record.seed):
+            same = (record.method, record.delta) == (self.method.name, delta)
+            if not same or self.seed not in (None, record.seed):
                 raise SettingsError(
                     f"{self.checkpoint.folder} belongs to a run with method {record.method} and "
-                    f"seed {record.seed}; use those, or an empty checkpoint folder"
+                    f"seed {record.seed}, {'private' if record.delta else 'without privacy'}; "
+                    "use those settings, or an empty checkpoint folder"
                 )
             return record
         seed = secrets.randbits(32) if self.seed is None else self.seed
         if self.reused is None:
-            return Record(method=self.method.name, seed=seed)
+            return Record(method=self.method.name, seed=seed, delta=delta)
         return Record(
             method=self.method.name,
             seed=self.reused.seed if self.seed is None else self.seed,
+            delta=delta,
             threshold=self.reused.threshold,
             warnings=self.reused.warnings,
             clients={client.id: client for client in self.reused.clients},

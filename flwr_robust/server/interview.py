@@ -24,6 +24,7 @@ class Fault:
 
     status: Status
     reason: str
+    declined: bool = False
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Interview:
     transport: Transport
     timeout: float
     rounds: int = 0
+    spent: dict[str, float] = field(default_factory=dict)
+    """The privacy cost of all that each node has been asked and has not declined."""
     faults: dict[str, Fault] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
 
@@ -50,6 +53,8 @@ class Interview:
         replies = {}
         for node, request in requests.items():
             reply = self._read(node, request, outcomes.pop(node, None))
+            if request.release and not (isinstance(reply, Fault) and reply.declined):
+                self.spent[node] = self.spent.get(node, 0) + request.release.cost
             if isinstance(reply, Fault):
                 self.faults[node] = reply
             else:
@@ -78,7 +83,9 @@ class Interview:
             reply: P | Refusal = decode(outcome, request.reply, Refusal)
             if isinstance(reply, Refusal):
                 self.names[node] = reply.name
-                return Fault("removed", f"It cannot be screened: {reply.reason}.")
+                if reply.unfit:
+                    return Fault("removed", f"It cannot be screened: {reply.reason}.")
+                return Fault("unscreened", f"It declined: {reply.reason}.", declined=True)
             request.check(reply)
         except DataError as error:
             return Fault("unscreened", f"Its reply was rejected: {error}.")

@@ -20,7 +20,7 @@ from flwr.server import ClientManager
 from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
 
-from flwr_robust.errors import explain
+from flwr_robust.errors import SettingsError, explain
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.verdict import Verdict, printable
 from flwr_robust.server.transport import ProxyTransport
@@ -76,6 +76,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
         results = [(proxy, res) for proxy, res in results if self._gate.may_train(proxy.cid)]
+        self._refuse_secure_weights(results)
         outlines = [_outline(proxy, res, _tensors(res.parameters)) for proxy, res in results]
         passed = vet(outlines, _tensors(self._sent))
         sound = [
@@ -121,6 +122,15 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if server_round < self._resumed:
             return None
         return self.strategy.evaluate(server_round, parameters)
+
+    def _refuse_secure_weights(self, results: list[tuple[ClientProxy, FitRes]]) -> None:
+        """Flower's secure aggregation hands over one finished average as every client's result."""
+        averaged = len(results) > 1 and len({id(res.parameters) for _, res in results}) == 1
+        if averaged and self._training_weight(results[0][0].cid):
+            raise SettingsError(
+                "secure aggregation weighs updates on the clients, where screening's weights "
+                "cannot apply; pass weighting='examples', and cap num_examples in the ClientApp"
+            )
 
     def _prepare(self, proxy: ClientProxy, result: FitRes) -> FitRes:
         """Apply the weight, and make integer buffers floats: FedAvg would scale them to zero."""

@@ -23,7 +23,9 @@ class Removals:
         # A name that a trusted node also bears was borrowed by one of the two, and proves nothing.
         shared = {client.name for client in clients if client.trusted} | {""}
         self._by_name = {client.name: client for client in removed if client.name not in shared}
-        self._by_data = {client.fingerprint: client for client in reversed(removed)}
+        self._by_data = {
+            client.fingerprint: client for client in reversed(removed) if client.fingerprint
+        }
         self._judged = {client.id: client for client in clients if client.status != "unscreened"}
 
     def recognise(self, node: str, name: str, fingerprint: str) -> ClientVerdict | None:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from flwr_robust.errors import DataError, ScreeningError
-from flwr_robust.protocol.describe import Describe
 from flwr_robust.screening.findings import Findings
-from flwr_robust.screening.schema import Description, Schema, agree
+from flwr_robust.screening.schema import Outline, Schema
 from flwr_robust.screening.verdict import ClientVerdict
 from flwr_robust.server.interview import Fault, Interview
 from flwr_robust.server.methods.base import AdmittingMethod, Inquiry, Method
 from flwr_robust.server.policy import EXCLUDED, Policy
+from flwr_robust.server.privacy import Intake, OpenIntake, Privacy
 from flwr_robust.server.removals import Removals
 
 
@@ -26,6 +26,9 @@ class Record(BaseModel):
     method: str
     seed: int
     rounds: int = 0
+    delta: float | None = None
+    """Set if screening is private."""
+    spent: dict[str, float] = {}
     threshold: float = 0.0
     warnings: tuple[str, ...] = ()
     clients: dict[str, ClientVerdict] = {}
@@ -46,9 +49,14 @@ class Screener:
     record: Record
     method: Method
     policy: Policy
+    privacy: Privacy | None
     interview: Interview
     save: Callable[[], None]
     _barred: dict[str, ClientVerdict] = field(default_factory=dict)
+
+    @property
+    def _intake(self) -> Intake:
+        return self.privacy or OpenIntake()
 
     def screen(self, nodes: Collection[str]) -> None:
         """Judge every node against the others."""
@@ -57,25 +65,32 @@ class Screener:
 
     def admit(self, newcomers: Collection[str], trusted: Collection[str]) -> None:
         """Judge `newcomers`, leaving the judgements of all others as they are."""
-        descriptions = self._introduce(newcomers)
+        method = self.method if isinstance(self.method, AdmittingMethod) else None
+        schema = self.record.data if method else None
+        descriptions = self._introduce(newcomers, schema_known=schema is not None)
         sound = self._sound(descriptions)
-        method, schema = self.method, self.record.data
         if not sound:
             findings = Findings({}, self.record.threshold)
-        elif (
-            schema
-            and isinstance(method, AdmittingMethod)
-            and all(map(schema.covers, sound.values()))
-        ):
-            inquiry = self._inquiry(schema, sound, self.record.memory)
-            findings = method.admit(inquiry)
+        elif method and schema and self._fit(schema, sound):
+            findings = method.admit(self._inquiry(schema, sound, self.record.memory))
         else:
             findings = self._compare(descriptions | self._introduce(trusted))
         self._enter(newcomers, descriptions, findings, warnings=self.record.warnings)
 
-    def _introduce(self, nodes: Iterable[str]) -> dict[str, Description]:
+    def _fit(self, schema: Schema, newcomers: dict[str, Outline]) -> bool:
+        """Whether to keep the schema. Under privacy, a misfit is not worth everyone's budget."""
+        misfits = [
+            node for node, data in newcomers.items() if not self._intake.covers(schema, data)
+        ]
+        if self.privacy:
+            fault = Fault("removed", "Its samples' shape or `features` module is not the others'.")
+            self.interview.faults |= dict.fromkeys(misfits, fault)
+        return self.privacy is not None or not misfits
+
+    def _introduce(self, nodes: Iterable[str], *, schema_known: bool = False) -> dict[str, Outline]:
         """Ask for descriptions, and bar the nodes that need no further screening."""
-        replies = self.interview.ask(dict.fromkeys(nodes, Describe()))
+        request = self._intake.request(schema_known=schema_known)
+        replies = self.interview.ask(dict.fromkeys(nodes, request))
         removals = Removals(self.policy.apply(self.record.clients.values()))
         for node, reply in replies.items():
             self.interview.names[node] = reply.name
@@ -85,19 +100,22 @@ class Screener:
                 self._barred[node] = earlier
         return {node: reply.data for node, reply in replies.items()}
 
-    def _sound(self, descriptions: dict[str, Description]) -> dict[str, Description]:
+    def _sound(self, descriptions: dict[str, Outline]) -> dict[str, Outline]:
         skipped = self.interview.faults.keys() | self._barred.keys()
-        ordered = sorted(descriptions.items(), key=lambda item: item[1].fingerprint)
+        names = self.interview.names  # they settle the order only where fingerprints do not
+        ordered = sorted(
+            descriptions.items(), key=lambda item: (item[1].fingerprint, names[item[0]])
+        )
         return {node: description for node, description in ordered if node not in skipped}
 
-    def _compare(self, descriptions: dict[str, Description]) -> Findings:
+    def _compare(self, descriptions: dict[str, Outline]) -> Findings:
         def require_quorum() -> None:
             usable = len(self._sound(descriptions))
             self.interview.require_quorum(usable, usable + len(self.interview.faults))
 
         require_quorum()
         try:
-            schema, misfits = agree(self._sound(descriptions))
+            schema, misfits = self._intake.agree(self._sound(descriptions))
         except DataError as error:
             raise ScreeningError(str(error)) from error
         self.interview.faults |= {node: Fault("removed", why) for node, why in misfits.items()}
@@ -114,14 +132,16 @@ class Screener:
         return findings
 
     def _inquiry(
-        self, schema: Schema, descriptions: dict[str, Description], memory: dict[str, Any]
+        self, schema: Schema, descriptions: dict[str, Outline], memory: dict[str, Any]
     ) -> Inquiry:
-        return Inquiry(self.interview, schema, descriptions, self.record.seed, memory, self.save)
+        return Inquiry(
+            self.interview, schema, descriptions, self.record.seed, memory, self.save, self.privacy
+        )
 
     def _enter(
         self,
         nodes: Iterable[str],
-        descriptions: dict[str, Description],
+        descriptions: dict[str, Outline],
         findings: Findings,
         warnings: tuple[str, ...] = (),
     ) -> None:
@@ -137,7 +157,7 @@ class Screener:
         self.record.threshold = findings.threshold
         self.record.warnings = tuple(dict.fromkeys(warnings + findings.warnings))
 
-    def _judgement(self, node: str, data: Description | None, findings: Findings) -> ClientVerdict:
+    def _judgement(self, node: str, data: Outline | None, findings: Findings) -> ClientVerdict:
         facts: dict[str, Any] = {"id": node, "name": self.interview.names.get(node, "")}
         if data is not None:
             facts |= {"examples": data.examples, "fingerprint": data.fingerprint}

@@ -11,6 +11,7 @@ from flwr.serverapp import strategy as flower
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.screening.verdict import Verdict
+from flwr_robust.server.average import QuickFedAvg
 from flwr_robust.server.transport import GridTransport
 from flwr_robust.server.updates import Update, like, vet, view
 from flwr_robust.server.views import TrustedGrid
@@ -28,6 +29,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
     _api = flower.Strategy
     _stateless = (
+        QuickFedAvg,
         flower.FedAvg,
         flower.FedProx,
         flower.FedMedian,
@@ -173,7 +175,7 @@ class RobustFedAvg(Screened):
 
     def __init__(self, **options: Any) -> None:
         fedavg, screening = split_options(options, flower.FedAvg)
-        super().__init__(flower.FedAvg(**fedavg), **screening)
+        super().__init__(QuickFedAvg(**fedavg), **screening)
 
 
 def _sender(reply: Message) -> str:

@@ -37,8 +37,9 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
     An app may return other arrays than it was `sent`, such as part of the model. So the right
     shapes are those of most replies, with a vote for the sent model, which wins a tie.
     """
-    model = _shapes(sent)
-    flaws = [update.flaw or _flaw(update, model) for update in updates]
+    model = {key: view(data).shape for key, data in sent.items()}
+    inspected = [_inspect(update, model) for update in updates]
+    flaws = [flaw for flaw, _ in inspected]
 
     def outvote(traits: dict[int, Hashable], first: list[Hashable], flaw: str) -> None:
         for usual, _ in Counter([*first, *traits.values()]).most_common(1):
@@ -48,7 +49,7 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
     def standing() -> list[tuple[int, Update]]:
         return [(index, update) for index, update in enumerate(updates) if not flaws[index]]
 
-    shapes: dict[int, Hashable] = {i: frozenset(_shapes(u.arrays).items()) for i, u in standing()}
+    shapes = {index: inspected[index][1] for index, _ in standing()}
     outvote(shapes, [frozenset(model.items())] if sent else [], MISSHAPEN)
     outvote({i: u.form for i, u in standing()}, [], "its records or metrics are unlike the others'")
 
@@ -60,7 +61,7 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
 
 def view(data: bytes) -> Array:
     """Read a serialised numeric array without copying it. Raise ValueError for anything else."""
-    start = _split(data)
+    start = 10 + int.from_bytes(data[8:10], "little")
     shape, fortran, dtype = _header(data[:start])
     return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
 
@@ -83,24 +84,17 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def _split(data: bytes) -> int:
-    """Return where a serialised array's header ends."""
-    return 10 + int.from_bytes(data[8:10], "little")
-
-
-def _shapes(arrays: Mapping[str, bytes]) -> dict[str, tuple[int, ...]]:
-    return {key: _header(data[: _split(data)])[0] for key, data in arrays.items()}
-
-
-def _flaw(update: Update, model: Mapping[str, tuple[int, ...]]) -> str | None:
+def _inspect(update: Update, model: Mapping[str, tuple[int, ...]]) -> tuple[str | None, Hashable]:
+    """Return what is wrong with an update on its own, if anything, and its shapes."""
     try:
         arrays = {key: view(data) for key, data in update.arrays.items()}
     except ValueError:
-        return "its arrays cannot be read"
-    if arrays.keys() == model.keys() and any(arrays[key].shape != model[key] for key in model):
-        return MISSHAPEN
+        return "its arrays cannot be read", None
+    shapes = {key: array.shape for key, array in arrays.items()}
+    if shapes.keys() == model.keys() and shapes != model:
+        return MISSHAPEN, None
     if not all(np.isfinite(array).all() for array in arrays.values()):
-        return "its arrays hold non-finite values"
+        return "its arrays hold non-finite values", None
     if not all(map(math.isfinite, update.numbers)):
-        return "its metrics hold non-finite values"
-    return None
+        return "its metrics hold non-finite values", None
+    return update.flaw, frozenset(shapes.items())

@@ -9,13 +9,16 @@ from typing import Any, ClassVar, Generic, TypeVar
 from flwr.common.logger import log
 
 from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.screening.private.census import PublicSchema
 from flwr_robust.screening.verdict import Verdict
 from flwr_robust.screening.weights import Weighting
 from flwr_robust.server.checkpoint import Checkpoint
 from flwr_robust.server.gate import Gate
 from flwr_robust.server.interview import MIN_NODES
-from flwr_robust.server.methods import METHODS, Method
+from flwr_robust.server.methods import METHODS, Linear, Method
+from flwr_robust.server.methods.private_linear import PrivateLinear
 from flwr_robust.server.policy import Policy, identifiers
+from flwr_robust.server.privacy import Privacy
 from flwr_robust.server.progress import Progress
 
 S = TypeVar("S")
@@ -41,6 +44,9 @@ class Wrapper(Generic[S]):
         rescreen_every: int | None = None,
         report_only: bool = False,
         evaluate_all: bool = False,
+        screen_epsilon: float | None = None,
+        screen_delta: float = 1e-5,
+        schema: PublicSchema | None = None,
         trust: Iterable[int | str] = (),
         exclude: Iterable[int | str] = (),
         verdict: Verdict | str | os.PathLike[str] | None = None,
@@ -60,6 +66,8 @@ class Wrapper(Generic[S]):
             rescreen_every: Screen everyone again after this many training rounds.
             report_only: Reach and log the verdict, but let every node train as usual.
             evaluate_all: Let nodes that do not train take part in evaluation.
+            screen_epsilon: Makes each screening differentially private, with `screen_delta`.
+            schema: For private screening, what is already known of the data.
             trust: Ids of nodes that train whatever screening finds.
             exclude: Ids or names of nodes that never train.
             verdict: A verdict, or its file, to reuse. Nodes that it lacks are screened.
@@ -81,12 +89,17 @@ class Wrapper(Generic[S]):
             raise SettingsError("use wait >= 0, timeout > 0 and rescreen_every >= 1")
         if report_only and (trust or exclude):
             raise SettingsError("report_only lets every node train; drop it, or trust and exclude")
+        if schema is not None and screen_epsilon is None:
+            raise SettingsError("a schema serves private screening; set screen_epsilon, or drop it")
+        method = method if isinstance(method, Method) else METHODS[method]()
+        privacy = None if screen_epsilon is None else Privacy(screen_epsilon, screen_delta, schema)
 
         self.strategy = strategy
         self._evaluate_all = evaluate_all
         self._checkpoint = Checkpoint(checkpoint)
         self._gate = Gate(
-            method=method if isinstance(method, Method) else METHODS[method](),
+            method=PrivateLinear(**vars(method)) if privacy and type(method) is Linear else method,
+            privacy=privacy,
             policy=Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude)),
             checkpoint=self._checkpoint,
             seed=seed,

@@ -18,10 +18,8 @@ def test_a_robust_numpy_client_answers_as_a_wrapped_app_does():
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, outputs))
 
     class Client(RobustNumPyClient):
-        screening_discriminator = small
-
         def __init__(self, partition):
-            self.partition, self.screening_name = partition, f"site-{partition}"
+            self.partition, self.screening = partition, {"discriminator": small}
 
         def training_data(self):
             return shards()[self.partition]
@@ -32,7 +30,10 @@ def test_a_robust_numpy_client_answers_as_a_wrapped_app_does():
     for method in ("linear", Neural(steps=2)):
         subclassed, wrapped = (
             RobustFedAvg(method=method, seed=0, expected_nodes=12).screen(grid)
-            for grid in (LocalGrid(app, num_nodes=12), Nodes(shards(), discriminator=small))
+            for grid in (
+                LocalGrid(app, num_nodes=12),
+                Nodes(shards(), names=list(map(str, range(12))), discriminator=small),
+            )
         )
         assert subclassed == wrapped
 

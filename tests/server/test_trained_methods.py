@@ -78,7 +78,7 @@ def test_paper_removes_whom_algorithm_2_removes(alpha, eta, monkeypatch):
     values = np.random.default_rng(1).random((40, 17))
     passes = iter(values)
 
-    def scripted(inquiry, asked, at):
+    def scripted(inquiry, asked, at, release):
         row = next(passes)[[nodes.node_ids.index(int(node)) for node in asked]]
         return asked, row[:, None], np.ones((len(row), 1))
 

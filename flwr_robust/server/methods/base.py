@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from flwr_robust.protocol.wire import P, Request
+from flwr_robust.protocol.wire import P, Release, Request
 from flwr_robust.screening.findings import Findings
-from flwr_robust.screening.schema import Description, Schema
+from flwr_robust.screening.schema import Outline, Schema
 from flwr_robust.server.interview import Interview
+from flwr_robust.server.privacy import Privacy
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,14 @@ class Inquiry:
 
     interview: Interview
     schema: Schema
-    descriptions: Mapping[str, Description]
+    descriptions: Mapping[str, Outline]
     """The nodes to judge, ordered by their data, so that ids and names change nothing."""
     seed: int
     memory: dict[str, Any]
     """The method's own arrays and JSON values. They outlive the screening, and a restart."""
     save: Callable[[], None]
     """Checkpoints `memory` now."""
+    privacy: Privacy | None = None
 
     @property
     def nodes(self) -> list[str]:
@@ -33,6 +35,10 @@ class Inquiry:
     def ask(self, request: Request[P], nodes: Iterable[str] | None = None) -> dict[str, P]:
         """Put one request to `nodes`, or to all, and return the sound replies."""
         return self.interview.ask(dict.fromkeys(self.nodes if nodes is None else nodes, request))
+
+    def release(self, share: float, *, still_to_come: float = 0) -> Release | None:
+        """Return the noise for a round that spends this share of the budget, if there is one."""
+        return self.privacy.release(share, still_to_come=still_to_come) if self.privacy else None
 
     def require_quorum(self) -> None:
         """Stop a screening that has lost too many nodes."""

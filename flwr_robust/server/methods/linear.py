@@ -41,7 +41,7 @@ class Linear(AdmittingMethod):
         findings, panel = screen(replies, inquiry.schema.labels, self.false_removal_rate)
         cells = {field.name: getattr(panel.cells, field.name) for field in fields(Cells)}
         inquiry.memory.update(cells=cells, trust=panel.trust)
-        return _capped(findings, int(self.max_removed * len(findings) + 1e-9))
+        return capped(findings, int(self.max_removed * len(findings) + 1e-9))
 
     def admit(self, inquiry: Inquiry) -> Findings:
         replies = inquiry.ask(Summarise(data=inquiry.schema, seed=inquiry.seed))
@@ -50,7 +50,7 @@ class Linear(AdmittingMethod):
         return Findings(dict(zip(replies, findings, strict=True)), THRESHOLD)
 
 
-def _capped(findings: dict[str, Finding], cap: int) -> Findings:
+def capped(findings: dict[str, Finding], cap: int) -> Findings:
     """Remove only the `cap` most suspect. Clients with equal scores share a fate."""
     scores = sorted((found.score for found in findings.values() if found.removed), reverse=True)
     if len(scores) <= cap:

@@ -32,6 +32,7 @@ class Neural(TrainedMethod):
     """
 
     name = "neural"
+    rounds_a_step = 2
     learning_rate: float = 3e-3
     false_removal_rate: float = 0.02
 
@@ -45,14 +46,14 @@ class Neural(TrainedMethod):
         removed: dict[str, tuple[float, str]] = state["removed"]  # its score and its oddest class
         cap = int(min(2 * self.alpha, 0.499) * len(inquiry.descriptions))
         # A discriminator that meets the same few clients at every step learns them by heart.
-        few = len(inquiry.descriptions) < self.cohort
+        few = len(inquiry.descriptions) < self.cohort and not inquiry.privacy
         kept: dict[str, float] = {}
         warnings: tuple[str, ...] = ()
 
-        while state["passes"] < MAX_PASSES and not warnings:
+        while state["passes"] < MAX_PASSES and self.may_continue(inquiry, state["passes"]):
             remaining = [node for node in inquiry.nodes if node not in removed]
             trained = self.train(inquiry, remaining, state["passes"], hold_out=few)
-            nodes, sums, counts = class_outputs(inquiry, remaining, trained)
+            nodes, sums, counts = class_outputs(inquiry, remaining, trained, self.noise(inquiry))
             inquiry.require_quorum()
             scores, oddest = standout_scores(sums, counts, self.false_removal_rate)
             kept = dict(zip(nodes, scores.tolist(), strict=True))
@@ -63,6 +64,8 @@ class Neural(TrainedMethod):
                 warnings = (f"The cap of {cap} removals was reached: suspect clients still train.",)
             for i in outliers[:room]:
                 removed[nodes[i]] = (kept[nodes[i]], inquiry.schema.labels[oddest[i]])
+            if warnings:
+                break
             state["passes"] += 1
 
         def finding(node: str) -> Finding:
@@ -77,11 +80,12 @@ class Neural(TrainedMethod):
         return Findings({node: finding(node) for node in inquiry.nodes}, 1.0, warnings)
 
     def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
-        nodes, sums, counts = class_outputs(inquiry, cohort, at)
+        release = self.noise(inquiry)
+        nodes, sums, counts = class_outputs(inquiry, cohort, at, release)
         if not nodes:
             return None
         requests = {
-            node: Differentiate(discriminator=at, class_weights=weights)
+            node: Differentiate(discriminator=at, class_weights=weights, release=release)
             for node, weights in zip(nodes, centred_class_weights(sums, counts), strict=True)
         }
         replies = slopes(inquiry, requests)

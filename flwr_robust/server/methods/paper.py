@@ -30,6 +30,7 @@ class Paper(TrainedMethod):
     """
 
     name = "paper"
+    rounds_a_step = 1
     eta: float = 1.0
 
     def __post_init__(self) -> None:
@@ -44,9 +45,9 @@ class Paper(TrainedMethod):
         def remaining() -> list[str]:
             return [node for node in inquiry.nodes if scores.get(node, 0) < self.eta]
 
-        while True:
+        while self.may_continue(inquiry, state["passes"]):
             trained = self.train(inquiry, remaining(), state["passes"])
-            nodes, sums, counts = class_outputs(inquiry, remaining(), trained)
+            nodes, sums, counts = class_outputs(inquiry, remaining(), trained, self.noise(inquiry))
             inquiry.require_quorum()
             if not nodes or not (raises := relative_deviations(mean_outputs(sums, counts))).any():
                 break
@@ -59,7 +60,10 @@ class Paper(TrainedMethod):
         return Findings(findings, self.eta)
 
     def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
-        request = Differentiate(discriminator=at, class_weights=np.ones(len(at.data.labels)))
+        weights = np.ones(len(at.data.labels))
+        request = Differentiate(
+            discriminator=at, class_weights=weights, release=self.noise(inquiry)
+        )
         replies = slopes(inquiry, dict.fromkeys(cohort, request))
         if not replies:
             return None

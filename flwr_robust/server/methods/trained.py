@@ -4,16 +4,20 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate, Slope
+from flwr_robust.protocol.wire import Release
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.variance import Ascent
 from flwr_robust.server.interview import Fault
 from flwr_robust.server.methods.base import Inquiry, Method
+
+PRIVATE_PASSES = 3
+"""The noise depends on the number of releases, so under a privacy budget that is fixed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +26,8 @@ class TrainedMethod(Method):
 
     All progress is kept in the inquiry's memory, so that a restart loses no finished step.
     """
+
+    rounds_a_step: ClassVar[int]
 
     alpha: float = 0.2
     output: Literal["label", "simplex"] = "label"
@@ -36,6 +42,13 @@ class TrainedMethod(Method):
             raise SettingsError(f"unknown output {self.output!r}; choose label or simplex")
         if self.steps < 1 or self.cohort < 2 or not self.learning_rate > 0:
             raise SettingsError("use at least 1 step, a cohort of 2 and a positive learning_rate")
+
+    def noise(self, inquiry: Inquiry) -> Release | None:
+        """Under a privacy budget, divide it evenly among all rounds that a client could be in."""
+        return inquiry.release(1 / (PRIVATE_PASSES * (self.steps * self.rounds_a_step + 1)))
+
+    def may_continue(self, inquiry: Inquiry, passes: int) -> bool:
+        return inquiry.privacy is None or passes < PRIVATE_PASSES
 
     @abstractmethod
     def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
@@ -75,12 +88,15 @@ class TrainedMethod(Method):
 
 
 def class_outputs(
-    inquiry: Inquiry, nodes: Sequence[str], at: Discriminator
+    inquiry: Inquiry, nodes: Sequence[str], at: Discriminator, release: Release | None
 ) -> tuple[list[str], Array, Array]:
     """Return the nodes that answered, with a row each of output sums and of counts."""
-    replies = inquiry.ask(Evaluate(discriminator=at), nodes)
+    replies = inquiry.ask(Evaluate(discriminator=at, release=release), nodes)
     sums = np.array([reply.sums for reply in replies.values()], dtype=float)
     counts = np.array([reply.counts for reply in replies.values()], dtype=float)
+    if release and replies:  # noise can make a count negative, or a sum exceed its count
+        counts = np.maximum(counts, 1e-3)
+        sums = np.clip(sums, 0, counts)
     return list(replies), sums, counts
 
 
