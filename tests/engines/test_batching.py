@@ -17,7 +17,7 @@ from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.protocol.linear import Summarise
 from flwr_robust.protocol.messages import reply_payload, request_message
 from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate
-from flwr_robust.protocol.wire import decode, encode
+from flwr_robust.protocol.wire import Release, decode, encode
 from flwr_robust.screening.schema import Schema
 
 CLIENTS = 20
@@ -79,6 +79,12 @@ def test_screening_together_equals_screening_alone(asked):
         asked.check(together)
         for name, value in alone:
             np.testing.assert_allclose(getattr(together, name), value, atol=1e-5, strict=True)
+
+
+def test_a_private_request_is_left_to_each_client():
+    asked = Discriminator(data=SCHEMA, seed=5, output="label", offset=np.zeros(1))
+    private = Evaluate(discriminator=asked, release=Release(sigma=1.0))
+    assert both_ways(lambda node: request_message(encode(private), node, 60)) == []
 
 
 def test_the_app_answers_whatever_a_batch_does_not(puppet, ask):

@@ -16,6 +16,7 @@ from flwr_robust.harness.engines.batching import BatchingApp, Call
 from flwr_robust.protocol.messages import request_payload
 
 Answer = Callable[[Clients, Sequence[Call]], list[Message]]
+"""Returns a reply for each call, or none at all."""
 
 _SMALL_CLIENT = 2**17  # input values; a larger client keeps a device busy by itself
 _SMALLEST_GROUP = 4
@@ -34,7 +35,7 @@ def _answer(clients: Clients, calls: Sequence[Call]) -> dict[int, Message]:
     replies: dict[int, Message] = {}
     for (answer, _), group in _groups(clients, calls).items():
         for part in _parts(group, _capacity(clients, answer)):
-            replies.update(zip(part, answer(clients, [calls[i] for i in part]), strict=True))
+            replies.update(zip(part, answer(clients, [calls[i] for i in part]), strict=False))
     return replies
 
 
@@ -60,7 +61,7 @@ def _capacity(clients: Clients, answer: Answer) -> int:
     device = "cpu" if pick_device(clients.device).type == "cpu" else "gpu"
     if answer is screen:
         return _SCREENED_AT_ONCE[device]
-    if clients.settings.model not in _MODELS[device]:
+    if clients.settings.model not in _MODELS[device] or clients.noise:
         return 1
     return _PARAMETERS_AT_ONCE[device] // sum(p.numel() for p in clients.model.parameters())
 

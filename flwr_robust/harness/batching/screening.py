@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,16 +18,21 @@ from flwr_robust.harness.engines.batching import Call
 from flwr_robust.protocol.linear import ClassSums, Summarise
 from flwr_robust.protocol.messages import reply_message, request_payload
 from flwr_robust.protocol.neural import ClassOutputs, Differentiate, Evaluate, Slope
-from flwr_robust.protocol.wire import Packet, decode, encode
+from flwr_robust.protocol.wire import Packet, Request, decode, encode
 
-REQUESTS = (Summarise, Evaluate, Differentiate)
+REQUESTS: tuple[type[Request[Any]], ...] = (Summarise, Evaluate, Differentiate)
 
 _network = lru_cache(maxsize=1)(Network.build)
 
 
 def screen(clients: Clients, calls: Sequence[Call]) -> list[Message]:
-    """Return the replies of `screenable` to calls that all hold the same one of `REQUESTS`."""
+    """Return the replies of `screenable` to calls that all hold the same one of `REQUESTS`.
+
+    A private request gets none: each client must clip, add noise and keep its own ledger.
+    """
     request = decode(request_payload(calls[0][0]) or {}, *REQUESTS)
+    if request.release is not None:
+        return []
     device = pick_device(clients.device)
     samples = [Samples(clients.named_data(context), device) for _, context in calls]
     if isinstance(request, Summarise):
