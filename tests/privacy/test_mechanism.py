@@ -1,0 +1,118 @@
+"""The three legs of the guarantee: the accounting, the sensitivity, and the noise."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from opacus.accountants import PRVAccountant
+from scipy import stats
+from support.nodes import shards
+
+from flwr_robust.client.noise import Noise
+from flwr_robust.client.options import ClientOptions, Node
+from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate
+from flwr_robust.protocol.private import WIDTH, Census, Classify, Pool
+from flwr_robust.protocol.wire import Release, decode, encode
+from flwr_robust.screening.accounting import cost_of, epsilon_of
+from flwr_robust.screening.private.disputes import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
+from flwr_robust.screening.schema import Schema
+
+
+@pytest.mark.filterwarnings("ignore:Optimal order", "ignore:divide by zero")
+@pytest.mark.parametrize("sigmas", [[1.0], [1.9, 0.95, 0.86], [12.0] * 90])
+def test_accounting_agrees_with_opacus(sigmas):
+    theirs = PRVAccountant()
+    for sigma in sigmas:
+        theirs.step(noise_multiplier=sigma, sample_rate=1.0)
+    ours = epsilon_of(sum(Release(sigma=sigma).cost for sigma in sigmas), 1e-5)
+    assert ours == pytest.approx(theirs.get_epsilon(1e-5, eps_error=0.02), abs=0.04)
+    assert cost_of(ours, 1e-5) == pytest.approx(sum(sigma**-2 for sigma in sigmas))
+
+
+def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
+    """A request from a server that picks its numbers as large as `size`."""
+    rng, release = np.random.default_rng(0), Release(sigma=sigma)
+    scales = np.ones(shape[0] if len(shape) == 1 else 1)
+    schema = Schema(shape, tuple("0123456789"), 0 * scales, scales / size, per_sample=per_sample)
+    at = Discriminator(data=schema, seed=0, output="label", offset=np.float32([size - 1]), half=0)
+    weights, means = size * rng.normal(size=10), size * rng.normal(size=(10, WIDTH))
+    return {
+        "census": Census(release=release),
+        "pool": Pool(data=schema, seed=0, release=release),
+        "classify": Classify(data=schema, seed=0, means=means, release=release),
+        "evaluate": Evaluate(discriminator=at, release=release),
+        "differentiate": Differentiate(discriminator=at, class_weights=weights, release=release),
+    }[kind]
+
+
+def released(request, data, entropy):
+    """All the numbers in a client's real reply, in units of their sensitivity."""
+    node = Node({}, lambda: data, has_privacy_mods=False, entropy=entropy)
+    options = ClientOptions(min_class_count=3, batch_size=16)
+    reply = decode(options.respond(encode(request), node), request.reply)
+    parts = {
+        Census: lambda: [reply.data.counts],
+        Pool: lambda: [reply.counts * COUNT_PART, reply.sums * FEATURE_PART],
+        Classify: lambda: [reply.total * TOTAL_PART, reply.by_class * CLASS_PART],
+        Evaluate: lambda: [reply.sums / 2**0.5, reply.counts / 2**0.5],
+        Differentiate: lambda: [reply.value / 8**0.5, reply.gradient / 8**0.5],
+    }[type(request)]()
+    return np.concatenate([np.ravel(part) for part in parts]).astype(float)
+
+
+def same_noise(size):
+    return np.random.default_rng(0).bytes(size)
+
+
+KINDS = ["census", "pool", "classify", "evaluate", "differentiate"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(
+    shape=st.sampled_from([(8, 8), (9, 9, 3), (1,), (100,)]),
+    value=st.sampled_from([0, 1, -1e3, 1e300, np.inf, np.nan]),
+    label=st.sampled_from([0, 9, 10, -1, 10**9]),
+    others=st.sampled_from([1, 2, 16]),
+    per_sample=st.booleans(),
+    size=st.sampled_from([1, 1e12]),
+)
+def test_no_sample_moves_a_reply_by_more_than_its_sensitivity(
+    kind, shape, value, label, others, per_sample, size
+):
+    rng = np.random.default_rng(others)
+    x, y = rng.normal(size=(others + 1, *shape)), np.zeros(others + 1, int)
+    x[0], y[0] = value * np.sign(x[0]), label
+    request = request_of(kind, shape, per_sample=per_sample, size=size)
+    change = released(request, (x, y), same_noise) - released(request, (x[1:], y[1:]), same_noise)
+    assert np.linalg.norm(change) <= 1 + 1e-4
+
+
+@pytest.mark.parametrize("kind", ["census", "pool", "classify"])
+def test_an_ordinary_sample_uses_the_whole_sensitivity(kind):
+    (x, y), request = shards(1)[0], request_of(kind, (8, 8))
+    change = released(request, (x, y), same_noise) - released(request, (x[1:], y[1:]), same_noise)
+    assert np.linalg.norm(change) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_number_in_a_reply_carries_the_noise_asked_for(kind):
+    data, entropy = shards(1, size=10)[0], np.random.default_rng(1).bytes
+    exact = released(request_of(kind, (8, 8), sigma=1e-6), data, entropy)
+    repeats = max(1, 4000 // len(exact))
+    request = request_of(kind, (8, 8), sigma=3)
+    noise = np.array([released(request, data, entropy) - exact for _ in range(repeats)])
+    assert stats.kstest(noise.ravel() / 3, "norm").pvalue > 1e-3
+    assert (noise != 0).all()
+
+
+def test_noise_follows_from_no_seed():
+    def draw():
+        np.random.seed(0)
+        torch.manual_seed(0)
+        return Noise(1, Node({}, list, False).entropy).add(np.zeros(8))
+
+    assert Node({}, list, False).entropy is os.urandom
+    assert not np.array_equal(draw(), draw())
