@@ -56,6 +56,9 @@ def simulate(
     learning_rate: Annotated[float | None, option("Training", "Initial rate.", "by model")] = None,
     local_steps: Annotated[int | None, option("Training", "Gradient steps a round.", "1")] = None,
     batch_size: Annotated[int | None, option("Training", "Most samples a step.", "128")] = None,
+    train_epsilon: Annotated[
+        float | None, option("Training", "A client's privacy budget for its gradients.", "no noise")
+    ] = None,
     seed: Annotated[int | None, option("Running", "Fixes the whole result.", "0")] = None,
     out: Annotated[Path, option("Running", "Folder for the results.", "runs/latest")] = Path(
         "runs/latest"

@@ -31,7 +31,10 @@ def sweep(
     out = out or Path("runs", config.stem + "-quick" * quick)
 
     from flwr_robust.report.experiment import run_experiment
+    from flwr_robust.report.html import write_report
 
     with progress_bar() as progress:
         written = run_experiment(experiment, out, where, progress=progress)
+    if experiment.kind == "comparison":
+        written.append(write_report(out))
     typer.echo(f"Saved {', '.join(path.name for path in written)} in {out}")

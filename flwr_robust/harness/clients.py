@@ -17,10 +17,11 @@ from flwr_robust.discriminators.device import pick_device
 from flwr_robust.harness.attacks import Samples
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.private_training import noise_deviation, privatised
 from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
-from flwr_robust.harness.training import Loss, draw_batches, train_locally
+from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally
 
 ROLL_CALL = "roll_call"
 
@@ -42,6 +43,10 @@ class Clients:
     def loader(self) -> Loader:
         return Loader(self.model.body)
 
+    @cached_property
+    def noise(self) -> float:
+        return noise_deviation(self.settings, len(self.federation))
+
     def data(self, context: Context) -> Samples:
         """A client's samples. Which of them are poisoned stays in the harness."""
         x, y, _ = self.federation[partition_id(context)]
@@ -57,10 +62,15 @@ class Clients:
         self.loader.load(arrays_of(message))
         x, y = (torch.from_numpy(part).to(model.mean.device) for part in self.data(context))
         batches, rng = self.batches(message, context)
+        treat: Treatment = (
+            partial(privatised, deviation=self.noise, rng=rng) if self.noise else tuple
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**63)))  # for dropout
             rate = cast(float, config["learning-rate"])
-            train_locally(model, x, y, batches, learning_rate=rate, loss=loss_for(config))
+            train_locally(
+                model, x, y, batches, learning_rate=rate, loss=loss_for(config), treat=treat
+            )
         return trained_reply(message, self.loader.state, len(y))
 
     def batches(self, message: Message, context: Context) -> tuple[list[Tensor], Generator]:

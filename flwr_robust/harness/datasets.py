@@ -88,6 +88,21 @@ def _digits_table(root: Path) -> Dataset:
     return replace(images, train_x=table(images.train_x), test_x=table(images.test_x))
 
 
+def _mnist_like(name: str, root: Path) -> Dataset:
+    """Read torchvision's IDX files directly where they exist: importing it takes seconds."""
+
+    def split(prefix: str) -> tuple[Inputs, Labels]:
+        folder = root / name / "raw"
+        y = np.fromfile(folder / f"{prefix}-labels-idx1-ubyte", dtype=np.uint8, offset=8)
+        x = np.fromfile(folder / f"{prefix}-images-idx3-ubyte", dtype=np.uint8, offset=16)
+        return x.reshape(len(y), 1, 28, 28), y.astype(np.int64)
+
+    try:
+        return Dataset(*split("train"), *split("t10k"))
+    except (OSError, ValueError):
+        return _torchvision(name, root)
+
+
 def _torchvision(name: str, root: Path) -> Dataset:
     from torchvision import datasets
 
@@ -100,7 +115,7 @@ def _torchvision(name: str, root: Path) -> Dataset:
 
     try:
         return Dataset(*split(train=True), *split(train=False))
-    except (OSError, RuntimeError, ValueError) as error:
+    except (AssertionError, OSError, RuntimeError, ValueError) as error:
         layout = "cifar-10-batches-py/" if name == "CIFAR10" else f"{name}/raw/"
         raise DataError(
             f"{name} cannot be read from {root} or downloaded. "
@@ -110,7 +125,7 @@ def _torchvision(name: str, root: Path) -> Dataset:
 
 def _writers(root: Path) -> Dataset:
     """MNIST with each image's writer, from QMNIST (Yadav and Bottou, 2019)."""
-    mnist, path = _torchvision("MNIST", root), root / _WRITERS_FILE
+    mnist, path = _mnist_like("MNIST", root), root / _WRITERS_FILE
     try:
         rows = np.fromfile(path, dtype=">i4", offset=12).reshape(len(mnist.train_y), 8)
     except (OSError, ValueError) as error:
@@ -150,8 +165,8 @@ def hold_out(x: Inputs, y: Labels) -> Dataset:
 DATASETS: dict[str, Callable[[Path], Dataset]] = {
     "digits": _digits,
     "digits-table": _digits_table,
-    "mnist": partial(_torchvision, "MNIST"),
-    "fashion-mnist": partial(_torchvision, "FashionMNIST"),
+    "mnist": partial(_mnist_like, "MNIST"),
+    "fashion-mnist": partial(_mnist_like, "FashionMNIST"),
     "cifar10": _cifar10,
     "writers": _writers,
 }

@@ -4,18 +4,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from flwr.serverapp.strategy import FedAvg, FedMedian, FedTrimmedAvg, Strategy
+from flwr.serverapp.strategy import FedMedian, FedTrimmedAvg, Strategy
 
 from flwr_robust import baselines
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.options import look_up, unknown
 from flwr_robust.harness.settings import Settings
+from flwr_robust.server.average import QuickFedAvg
 from flwr_robust.server.methods import METHODS, Method
 
 T = TypeVar("T")
 
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
-    **dict.fromkeys((*METHODS, "oracle", "none"), lambda: FedAvg()),
+    **dict.fromkeys((*METHODS, "oracle", "none"), lambda: QuickFedAvg()),
     "krum": baselines.Krum,
     "multi-krum": baselines.MultiKrum,
     "geometric-median": baselines.GeometricMedian,
@@ -26,10 +27,10 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "trimmed-mean": lambda alpha: FedTrimmedAvg(beta=alpha),
 }
 
-_LEARNING_RATES = {"mlp": 0.5, "cnn": 0.05, "vgg13": 0.03}
+_LEARNING_RATES = {"mlp": 0.5, "cnn": 0.1, "vgg13": 0.01}
 _OTHER_LEARNING_RATE = 0.1
 # Rules whose steps are noisier, or whose loss is steeper, than FedAvg's need a smaller rate.
-_RATE_FACTORS = {"krum": 0.2, "sce": 0.2}
+_RATE_FACTORS = {"krum": 0.4, "sce": 0.4}
 _LARGEST_ALPHA = 0.49
 
 

@@ -52,14 +52,19 @@ def _draw(
 
 
 def _held_out_gap(fitting: Draw, scoring: Draw, label: int) -> float:
-    from sklearn.linear_model import Ridge
-
     x, y, signs = fitting
     held_x, held_y, held_signs = scoring
     if not ((y == label).any() and (held_y == label).any()):
         return 0.0
-    x, signs, held_x = x[y == label], signs[y == label], held_x[held_y == label]
-    spread = np.ptp(x, axis=0) + np.finfo(np.float32).eps
-    x, held_x = (x / spread).astype(np.float64), held_x / spread
-    ridge = Ridge(alpha=_RIDGE * len(x) * x.var(axis=0).mean() + 1e-9).fit(x, signs)
-    return float(held_signs[held_y == label] @ (ridge.predict(held_x) > 0) / len(held_y))
+    accepted = _ridge(x[y == label], signs[y == label], held_x[held_y == label]) > 0
+    return float(held_signs[held_y == label] @ accepted / len(held_y))
+
+
+def _ridge(x: Floats, targets: Floats, queries: Floats) -> Floats:
+    """Ridge regression's predictions, whatever the units of the columns."""
+    centre, spread = x.mean(axis=0, dtype=float), np.ptp(x, axis=0)
+    spread = np.where(spread > 0, spread, np.inf)
+    x, queries = (x - centre) / spread, (queries - centre) / spread
+    kernel = x @ x.T + (_RIDGE * len(x) * x.var() + 1e-9) * np.eye(len(x))
+    coefficients = x.T @ np.linalg.solve(kernel, targets - targets.mean())
+    return np.asarray(queries @ coefficients + targets.mean())

@@ -10,12 +10,9 @@ from flwr.serverapp.strategy import Strategy
 from flwr_robust.baselines.delegating import Aggregate, Delegating
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.defenses import learning_rate
-from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import GridView
-from flwr_robust.harness.training import decayed
-
-_SMALLEST_COHORT = 5
+from flwr_robust.harness.training import cohort, decayed
 
 
 class Scheduled(Delegating):
@@ -29,11 +26,10 @@ class Scheduled(Delegating):
         super().__init__(strategy)
         self._settings, self._node_ids = settings, node_ids
         self._partitions = {node: partition for partition, node in enumerate(node_ids)}
-        self._size = max(_SMALLEST_COHORT, round(settings.fraction * len(node_ids)))
         self._needed = _nodes_needed(strategy)
-        if self._needed > self._size:
+        if self._needed > (size := len(cohort(settings, len(node_ids), 1))):
             raise SettingsError(
-                f"The strategy needs {self._needed} nodes, but a round has {self._size}. "
+                f"The strategy needs {self._needed} nodes, but a round has {size}. "
                 "Raise --fraction."
             )
 
@@ -41,12 +37,12 @@ class Scheduled(Delegating):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         settings, visible = self._settings, set(grid.get_node_ids())
-        drawn = stream(settings.seed, "cohort", server_round).permutation(len(self._node_ids))
-        cohort = [node for i in drawn[: self._size] if (node := self._node_ids[i]) in visible]
-        if len(cohort) < self._needed:  # Flower would wait for more
+        drawn = cohort(settings, len(self._node_ids), server_round)
+        members = [node for client in drawn if (node := self._node_ids[client]) in visible]
+        if len(members) < self._needed:  # Flower would wait for more
             return []
         config["learning-rate"] = decayed(learning_rate(settings), server_round, settings.rounds)
-        return super().configure_train(server_round, arrays, config, GridView(grid, cohort))
+        return super().configure_train(server_round, arrays, config, GridView(grid, members))
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
         replies = sorted(replies, key=lambda r: self._partitions.get(r.metadata.src_node_id, -1))

@@ -30,6 +30,8 @@ class Settings(FederationSettings):
     """By default, one that suits the model and the defence."""
     local_steps: int = Field(default=1, ge=1, le=1_000_000)
     batch_size: int = Field(default=128, ge=1)
+    train_epsilon: float | None = Field(default=None, gt=0, le=1e6)
+    """Each client's privacy budget for all of training, spent on clipped and noised gradients."""
 
     @field_validator("alpha")
     @classmethod

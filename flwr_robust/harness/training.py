@@ -1,12 +1,25 @@
-"""What a simulated client does in a training round, free of messages."""
+"""What happens in a training round, free of messages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flwr_robust.harness.seeds import stream
+from flwr_robust.harness.settings import Settings
+
 Loss = Callable[[Tensor, Tensor], Tensor]
+Treatment = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+_SMALLEST_COHORT = 5
+
+
+def cohort(settings: Settings, clients: int, server_round: int) -> NDArray[np.int64]:
+    """The clients drawn for a round. No defence has a say in it."""
+    size = max(_SMALLEST_COHORT, round(settings.fraction * clients))
+    return stream(settings.seed, "cohort", server_round).permutation(clients)[:size]
 
 
 def draw_batches(
@@ -26,14 +39,15 @@ def train_locally(
     *,
     learning_rate: float,
     loss: Loss,
+    treat: Treatment = tuple,
 ) -> None:
-    """Take one plain gradient step on each batch, in place."""
+    """Take one plain step on each batch, in place, along the gradient as `treat` leaves it."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     for batch in batches:
         error = loss(model(x[batch]), y[batch])
         gradients = torch.autograd.grad(error, parameters, materialize_grads=True)
         with torch.no_grad():
-            for parameter, gradient in zip(parameters, gradients, strict=True):
+            for parameter, gradient in zip(parameters, treat(gradients), strict=True):
                 parameter.sub_(gradient, alpha=learning_rate)
 
 

@@ -19,6 +19,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "figure.dpi": 130,
     "legend.frameon": False,
+    "legend.handlelength": 3.5,
     "text.parse_math": False,  # titles and labels are the user's text
 }
 _KNOWN_LINES: dict[str, dict[str, Any]] = {

@@ -1,6 +1,6 @@
-"""How a model trained after `linear` screening compares with the oracle's, on MNIST.
+"""How a model trained after screening compares with the oracle's, on MNIST.
 
-    python simulations/benchmarks/model_quality.py --data-dir DIR
+    python simulations/benchmarks/model_quality.py --data-dir DIR [--defense neural]
 
 Run it again to resume. It prints a Markdown table of means over five seeds.
 """
@@ -16,30 +16,39 @@ from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.sweeps.runner import run_sweep
 
 SEEDS = range(100, 105)
-CASES: dict[str, dict[str, Any]] = {
-    "label flip, 5 samples": {"attack": "label-flip", "samples": 5},
-    "label flip, gamma = 1, rate 0.5": {"attack": "label-flip", "gamma": 1, "poison_rate": 0.5},
+MEASURES = ("test_accuracy", "attack_accuracy", "poisoned_kept", "honest_kept")
+
+Cases = dict[str, dict[str, Any]]
+FLIPS: Cases = {
+    "label flip, gamma = 1, rate 0.5": {"gamma": 1, "poison_rate": 0.5},
+    "label flip, 5 samples": {"samples": 5},
+}
+LINEAR: Cases = {
+    **FLIPS,
     "backdoor, rate 0.3": {"attack": "backdoor", "poison_rate": 0.3},
     "backdoor, 5 samples": {"attack": "backdoor", "samples": 5},
 }
-MEASURES = ("test_accuracy", "attack_accuracy", "poisoned_kept", "honest_kept")
+TRAINED: Cases = {**FLIPS, "label flip": {}, "backdoor": {"attack": "backdoor"}}
 
 
-def main(data_dir: Path = Path("data"), out: Path = Path("runs/model-quality")) -> None:
-    rows = [(case, defense) for case in CASES for defense in ("linear", "oracle", "none")]
+def main(
+    defense: str = "linear", data_dir: Path = Path("data"), out: Path = Path("runs/model-quality")
+) -> None:
+    cases = LINEAR if defense == "linear" else TRAINED
+    rows = [(case, name) for case in cases for name in (defense, "oracle", "none")]
     plans = [
-        Settings(dataset="mnist", clients=250, defense=defense, seed=seed, **CASES[case])
+        Settings(dataset="mnist", clients=250, defense=name, seed=seed, **cases[case])
+        for case, name in rows
         for seed in SEEDS
-        for case, defense in rows
     ]
     with progress_bar() as progress:
-        measures = run_sweep(plans, out, Runtime(data_dir=data_dir), progress=progress)
+        measures = iter(run_sweep(plans, out, Runtime(data_dir=data_dir), progress=progress))
     print("| case | defence |", " | ".join(name.replace("_", " ") for name in MEASURES), "|")
     print("| --- | --- |" + " ---: |" * len(MEASURES))
-    for index, (case, defense) in enumerate(rows):
-        runs = measures[index :: len(rows)]
-        means = (f"{mean(run[name] or 0 for run in runs):.2%}" for name in MEASURES)
-        print(f"| {case} | `{defense}` |", " | ".join(means), "|")
+    for case, name in rows:
+        runs = [next(measures) for _ in SEEDS]
+        means = (f"{mean(run[measure] or 0 for run in runs):.2%}" for measure in MEASURES)
+        print(f"| {case} | `{name}` |", " | ".join(means), "|")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Loading data sets, with no download."""
 
 import os
+from struct import pack
 from urllib.error import URLError
 
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision.datasets import MNIST
 
 from flwr_robust.errors import DataError
 from flwr_robust.harness.datasets import load_dataset
@@ -36,6 +38,17 @@ def test_a_failed_download_says_how_to_supply_the_files(name, tmp_path, monkeypa
     monkeypatch.setattr("torchvision.datasets.utils.download_url", offline)
     with pytest.raises(DataError, match="--data-dir"):
         load_dataset(name, tmp_path)
+
+
+def test_idx_files_are_read_as_torchvision_reads_them(tmp_path):
+    (raw := tmp_path / "MNIST/raw").mkdir(parents=True)
+    pixels = np.random.default_rng(0).bytes(3 * 28 * 28)
+    for prefix in ("train", "t10k"):
+        (raw / f"{prefix}-images-idx3-ubyte").write_bytes(pack(">4i", 2051, 3, 28, 28) + pixels)
+        (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(pack(">2i3b", 2049, 3, 5, 0, 4))
+    ours, theirs = load_dataset("mnist", tmp_path), MNIST(tmp_path)
+    assert np.array_equal(ours.train_x[:, 0], theirs.data)
+    assert ours.train_y.tolist() == theirs.targets.tolist()
 
 
 def test_regression_targets_are_refused(tmp_path):

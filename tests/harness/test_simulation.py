@@ -1,5 +1,7 @@
 """Whole simulations on digits."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -13,10 +15,13 @@ from flwr_robust.harness.defenses import STRATEGIES
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
+from flwr_robust.harness.private_training import noise_deviation, privatised, split_budget
 from flwr_robust.harness.roll_call import roll_call
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.traffic import GridView
+from flwr_robust.harness.training import cohort
+from flwr_robust.screening.accounting import cost_of, epsilon_of
 
 OWN = """
 import numpy as np
@@ -116,6 +121,30 @@ def test_a_seed_fixes_a_run_with_the_users_own_model_attack_and_defence():
 def test_a_model_that_cannot_train_is_an_error_and_not_a_result():
     with pytest.raises(FlwrRobustError, match="shapes cannot be multiplied"):
         run(model="own:broken", defense="none")
+
+
+def test_private_gradients_are_clipped_and_noised_for_the_busiest_client():
+    settings = Settings(clients=20, rounds=12, local_steps=2, train_epsilon=8)
+    draws = Counter(client for number in range(1, 13) for client in cohort(settings, 20, number))
+    cost = 2 * max(draws.values()) * (2 / noise_deviation(settings, 20)) ** 2
+    assert epsilon_of(cost, 1e-5) == pytest.approx(8)
+
+    gradients, rng = [torch.ones(50, 200), torch.ones(3)], np.random.default_rng(0)
+    clipped = privatised(gradients, deviation=0, rng=rng)
+    assert torch.cat([part.flatten() for part in clipped]).norm() == pytest.approx(1, rel=1e-4)
+    assert privatised(gradients, deviation=3, rng=rng)[0].std() == pytest.approx(3, rel=0.03)
+
+
+def test_the_noise_reaches_the_model():
+    options = {"defense": "none", "rounds": 1, "learning_rate": 1, "fraction": 0.5}
+    noisy, plain = run(train_epsilon=1, **options), run(**options)
+    expected = noise_deviation(noisy.settings, 50) / 25**0.5
+    assert (parameters(noisy) - parameters(plain)).std().item() == pytest.approx(expected, rel=0.05)
+
+
+def test_a_split_budget_adds_up():
+    parts = split_budget(8, screens=True).values()
+    assert epsilon_of(sum(cost_of(part, 1e-5) for part in parts), 1e-5) == pytest.approx(8)
 
 
 def test_divergence_is_reported():

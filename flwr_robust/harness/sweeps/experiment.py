@@ -11,7 +11,9 @@ from pydantic import Field, model_validator
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.options import Options
+from flwr_robust.harness.private_training import split_budget
 from flwr_robust.harness.settings import Settings
+from flwr_robust.server.methods import METHODS
 
 MAX_RUNS = 100_000
 
@@ -25,6 +27,12 @@ class Run(NamedTuple):
     label: str
     point: dict[str, Any]
     settings: Settings
+
+
+class _Budget(Options):
+    """A config's one setting of its own: privacy for screening and training together."""
+
+    epsilon: float
 
 
 class Experiment(Options):
@@ -62,6 +70,11 @@ class Experiment(Options):
         for seed, point, label in product(self.seeds, points, self.labels):
             variant = {"defense": label, **self.variants.get(label, {}), "seed": seed}
             values: dict[str, Any] = self.settings | point | variant
+            if "epsilon" in values:
+                screens = values["defense"] in METHODS
+                values |= split_budget(
+                    _Budget(epsilon=values.pop("epsilon")).epsilon, screens=screens
+                )
             yield Run(label, point, Settings(**values))
 
     def shrunk(self) -> Self:

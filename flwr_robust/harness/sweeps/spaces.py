@@ -48,7 +48,7 @@ class _Observed(Paper):
         return super().gradient(inquiry, cohort, at)
 
     def _note(self, inquiry: Inquiry, at: Discriminator) -> dict[str, float]:
-        nodes, sums, counts = class_outputs(inquiry, inquiry.nodes, at)
+        nodes, sums, counts = class_outputs(inquiry, inquiry.nodes, at, self.noise(inquiry))
         values = dict(zip(nodes, mean_outputs(sums, counts).tolist(), strict=True))
         self.values[tuple(inquiry.memory["position"])] = values
         return values

@@ -11,12 +11,17 @@ from flwr.app import Array, ArrayRecord
 
 from flwr_robust.errors import DataError
 from flwr_robust.files import atomic_path
-from flwr_robust.harness.federation import Federation, FederationSettings
+from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.results import FORMAT_VERSION, Measures, write_json
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.simulation import Screening, Training
 from flwr_robust.harness.traffic import Traffic
 from flwr_robust.screening.verdict import Verdict
+
+_TRAINING_ONLY = {
+    *("model", "width", "depth", "rounds", "fraction", "learning_rate"),
+    *("local_steps", "batch_size", "bucket_size", "train_epsilon"),
+}
 
 
 class Store:
@@ -36,8 +41,7 @@ class Store:
 
     def screening(self, settings: Settings, screen: Callable[[], Screening]) -> Screening:
         """Screen once for all runs that differ only in how they train."""
-        causes = {*FederationSettings.model_fields, "defense", "alpha", "defense_options"}
-        path = self._path("verdicts", settings.model_dump(include=causes))
+        path = self._path("verdicts", settings.model_dump(exclude=_TRAINING_ONLY))
         if not path.exists():
             verdict, traffic = screen()
             write_json(path, {"verdict": verdict.model_dump(mode="json"), "traffic": traffic})

@@ -1,0 +1,51 @@
+"""Gaussian noise on training gradients, for comparing defences at an equal privacy budget.
+
+The noise is seeded, as all else in a simulation is: it measures what privacy costs, and gives none.
+"""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flwr_robust.harness.settings import Settings
+from flwr_robust.harness.training import cohort
+from flwr_robust.screening.accounting import cost_of, epsilon_of, noise_for
+
+DELTA = 1e-5
+SCREENING_SHARE = 0.4
+_SENSITIVITY = 2  # how far apart two gradients of norm 1 can be
+
+
+def noise_deviation(settings: Settings, clients: int) -> float:
+    """The noise at which the most often drawn client spends `train_epsilon` over the whole run."""
+    if settings.train_epsilon is None:
+        return 0.0
+    drawn = [cohort(settings, clients, number + 1) for number in range(settings.rounds)]
+    releases = np.bincount(np.concatenate(drawn)).max() * settings.local_steps
+    return _SENSITIVITY * noise_for(settings.train_epsilon, DELTA) * sqrt(releases)
+
+
+def privatised(
+    gradients: Sequence[Tensor], *, deviation: float, rng: np.random.Generator
+) -> list[Tensor]:
+    """Clip the whole gradient to norm 1, and add noise that is the same on every device."""
+    norm = torch.stack([gradient.norm() for gradient in gradients]).norm().clamp(min=1)
+    noises = (rng.standard_normal(gradient.shape, dtype=np.float32) for gradient in gradients)
+    return [
+        gradient / norm + deviation * gradient.new_tensor(noise)
+        for gradient, noise in zip(gradients, noises, strict=True)
+    ]
+
+
+def split_budget(epsilon: float, *, screens: bool) -> dict[str, float]:
+    """The settings that spend `epsilon` in all. Costs add up, where epsilons do not."""
+    if not screens:
+        return {"train_epsilon": epsilon}
+    cost = cost_of(epsilon, DELTA)
+    return {
+        "screen_epsilon": epsilon_of(SCREENING_SHARE * cost, DELTA),
+        "train_epsilon": epsilon_of((1 - SCREENING_SHARE) * cost, DELTA),
+    }
