@@ -12,8 +12,6 @@ from scipy import special, stats
 from flwr_robust.screening.arrays import Array
 
 PRIOR = 4
-DOF = 3
-SURE = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +82,8 @@ def calibrate(
         effect = deviations / np.sqrt(np.maximum(variance, floor))
         z = effect * np.sqrt(precision)
         count = np.bincount(groups, bulk)
+        freedom = count + np.minimum(PRIOR, bulk.sum() - count) + 2
         # A scale from few values is unsure, so the bulk reaches further.
-        limit = special.stdtrit(count + SURE, special.ndtr(reach))[groups]
+        limit = special.stdtrit(freedom, special.ndtr(reach))[groups]
         bulk = voting & (z < limit) & (z > -2 * limit)
-    return Calibrated(effect, precision, np.bincount(groups, bulk)[groups] + DOF)
+    return Calibrated(effect, precision, freedom[groups])

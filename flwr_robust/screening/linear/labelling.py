@@ -44,15 +44,16 @@ def relabelled(cells: Projections, level: float, rate: float, convicted: Array) 
         pooled = _pool(cells, aimed / root, cells.precision, gain, reach=CREACH)
         z = pooled.z
 
-    members, free = cells.members.sum(), cells.members & ~convicted
-    threshold = strict = TAIL * pooled.critical(level / members)
-    group = z[free & (z > pooled.critical(level / 4))]
-    if len(group) >= max(4, GROUP_SHARE * members):
-        for _ in range(3):
-            # Where the group's density overtakes the honest clients', within the tolerated rate.
-            even = np.median(group) / 2 + np.log(members / len(group)) / np.median(group)
-            threshold = np.clip(even, pooled.critical(rate), strict)
-            group = z[free & (z >= min(threshold.min(), group.max()))]
+    members = cells.members.sum()
+    threshold = TAIL * pooled.critical(level / members)
+    group = cells.members & (z > pooled.critical(level / 4))
+    if group.sum() >= max(4, GROUP_SHARE * members):
+        # Cut where a client becomes likelier to be one of the group, within the tolerated rate.
+        expected = np.sqrt(cells.total(cells.precision * gain**2)) + 1e-9
+        expected *= np.median(z[group] / expected[group])
+        odds = np.sum(cells.members & ~convicted) / (1 + np.sum(group & ~convicted))
+        even = expected / 2 + np.log(odds) / expected
+        threshold = np.clip(even, pooled.critical(rate), threshold)
     return Evidence(np.minimum(z / threshold, pooled.effect / LEAST_LEAN), aimed)
 
 
@@ -62,10 +63,11 @@ def _leans(cells: Projections) -> Array:
     A wrong label lands on the line to its true class. A rare style that only happens to lean
     that way is unusual in other directions too, and is discounted by as much.
     """
-    leans = (cells.toward * np.exp(-np.maximum(cells.excess, 0) / 2)[:, None]).astype(np.float32)
+    distance, usual = np.array([cells.distance, cells.usual], np.float32)[..., None]
+    leans = cells.toward / np.sqrt(np.maximum((distance - cells.toward**2) / usual, 1))
     scales, member = np.zeros_like(leans), cells.trust > 0
     for rows in cells.by_class:
-        peers = rows[member[rows]]
+        peers = rows[cells.trust[rows] >= min(0.03, np.median(cells.trust[rows][member[rows]]))]
         leans[rows] -= np.median(leans[peers], axis=0)
         leans[rows] *= np.sqrt(cells.precision[rows, None])
         scales[rows] = deviation(leans[peers])

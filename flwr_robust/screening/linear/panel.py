@@ -14,7 +14,7 @@ from flwr_robust.screening.linear.projections import project
 from flwr_robust.screening.linear.reasons import UNTESTED, explain
 
 SEATS = 500
-REFITS = 3
+REFITS = 2
 SETTLED = 0.04
 SUSPECT = 0.65
 ROOM = 2**25
@@ -48,13 +48,11 @@ def screen(
     seated = [nodes[seat] for seat in seats]
     cells = Cells.of([summaries[node] for node in seated])
 
-    trust = np.ones(len(seated))
+    trust = _trust(_findings(cells, np.ones(len(seated)), labels, rate, rough=True))
     findings = _findings(cells, trust, labels, rate)
     for _ in range(REFITS):
-        revised = _trust(np.array([finding.score for finding in findings]))
-        if np.mean((revised == 1) != (trust == 1)) <= SETTLED and not any(
-            finding.removed for finding, old in zip(findings, trust, strict=True) if old == 1
-        ):
+        removed, revised = np.array([finding.removed for finding in findings]), _trust(findings)
+        if np.mean((revised == 1) != (trust == 1)) <= SETTLED and all(trust[removed] < 1):
             break
         trust, findings = revised, _findings(cells, revised, labels, rate)
 
@@ -70,15 +68,18 @@ def _clients_at_once(summaries: Sequence[Summary], classes: int) -> int:
     return max(16, ROOM * len(summaries) // max(1, cells * max(classes, WIDTH)))
 
 
-def _trust(scores: Array) -> Array:
+def _trust(findings: Sequence[Finding]) -> Array:
     """Set suspects aside well before they would be removed, but never more than half."""
+    scores = np.array([finding.score for finding in findings])
     bar = max(SUSPECT, np.median(scores))
     return np.asarray(np.clip((bar / np.maximum(scores, bar)) ** 8, 1e-6, 1))
 
 
-def _findings(cells: Cells, trust: Array, labels: Sequence[str], rate: float) -> list[Finding]:
+def _findings(
+    cells: Cells, trust: Array, labels: Sequence[str], rate: float, *, rough: bool = False
+) -> list[Finding]:
     """Run the four tests, which share the `rate` of false removals equally."""
-    if (measured := project(cells, trust)) is None:
+    if (measured := project(cells, trust, rough=rough)) is None:
         return [UNTESTED] * cells.clients
     level = rate / 4
     evidence = {test.__name__: test(measured, level) for test in (mislabelled, marked, strange)}

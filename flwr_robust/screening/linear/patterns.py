@@ -49,8 +49,9 @@ def marked(cells: Projections, level: float) -> Evidence:
 def strange(cells: Projections, level: float) -> Evidence:
     """Is one of its classes far from the others', in any direction? This needs no accomplice."""
     siblings = np.maximum(cells.total(np.ones_like(cells.size))[cells.client] - 1, 1)
-    style = (cells.total(cells.excess)[cells.client] - cells.excess) / siblings
-    excess = cells.excess - np.clip(style, 0, np.log(STYLE))
+    excess = np.log(cells.distance / cells.usual + 1e-12)
+    style = (cells.total(excess)[cells.client] - excess) / siblings
+    excess -= np.clip(style, 0, np.log(STYLE))
     far = calibrate(excess, cells.size, cells.vote, cells.label)
     surplus = np.maximum(np.expm1(excess), 0)
     hurdles = [

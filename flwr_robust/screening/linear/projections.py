@@ -34,8 +34,10 @@ class Projections:
     """The cell's count, less an allowance for the uncertainty of its class's mean."""
     precision: Array
     """Its size, less an allowance for what honest clients differ by."""
-    excess: Array
-    """The log of its residual's squared length, over the usual one at that precision."""
+    distance: Array
+    """The squared length of its residual."""
+    usual: Array
+    """The distance of a typical cell of that precision."""
     toward: Array
     """Its residual along the line to each other class's mean."""
     split: Array
@@ -61,7 +63,7 @@ class Projections:
         return worst
 
 
-def project(cells: Cells, trust: Array) -> Projections | None:
+def project(cells: Cells, trust: Array, *, rough: bool = False) -> Projections | None:
     """Measure the cells, given each client's `trust`. Return None if no class is shared."""
     fold = _deal(cells.keys, trust > 0)[cells.client]
     trust = trust[cells.client]
@@ -71,12 +73,13 @@ def project(cells: Cells, trust: Array) -> Projections | None:
     precision = (1 / (1 / cells.count + 0.25 / np.median(cells.count[member]))).astype(np.float32)
 
     size, distance = np.zeros((2, len(fold)))
-    toward = np.zeros((len(fold), len(cells.by_class)), np.float32)
+    toward, bias = np.zeros((2, len(fold), len(cells.by_class)), np.float32)
     split = np.zeros((len(fold), DIRECTIONS))
     for held_out in (fold == number for number in np.unique(fold)):
         learning = member & ~held_out
         basis = learning & ordinary
-        reference = Reference.fit(cells, learning * precision * vote * trust, precision, basis)
+        say = learning * precision * vote * trust
+        reference = Reference.fit(cells, say, precision, basis, rough=rough)
         means, known = reference.means, np.bincount(cells.label, learning) >= 2
         nearness = _nearness(means) * known
         products = reference.residuals @ means.T
@@ -91,9 +94,8 @@ def project(cells: Cells, trust: Array) -> Projections | None:
 
             size[tested] = 1 / (1 / cells.count[tested] + reference.uncertainty[label])
             distance[tested] = np.sum(residuals[own] ** 2, axis=1)
-            # The mean's own error lies in both the residual and the line to any other class.
-            error = distance[tested] * size[tested] * reference.uncertainty[label]
-            toward[tested] = along[own] - error[:, None] * nearness[label]
+            toward[tested] = along[own]
+            bias[tested] = np.outer(size[tested] * reference.uncertainty[label], nearness[label])
 
             if learn.sum() > 2 * DIRECTIONS:
                 scaled = residuals[learn] * np.sqrt(precision[rows[learn], None])
@@ -108,18 +110,21 @@ def project(cells: Cells, trust: Array) -> Projections | None:
     if not (kept := (size > 0) & calibrated[cells.label]).any():
         return None
     facts = [column[kept] for column in (cells.client, cells.label, trust, vote, size)]
-    columns = [*facts, *_excess(distance[kept], size[kept], trust[kept]), toward[kept], split[kept]]
+    precision, usual = _usual(distance[kept], size[kept], trust[kept])
+    # A mean's own error lies in both the residual and the line to any other class.
+    toward = toward[kept] - usual[:, None].astype(np.float32) * bias[kept]
+    columns = [*facts, precision, distance[kept], usual, toward, split[kept]]
     return Projections(cells.clients, *columns)
 
 
-def _excess(distance: Array, size: Array, trust: Array) -> tuple[Array, Array]:
-    """Return the precisions that best explain the distances, and the log of what is left."""
+def _usual(distance: Array, size: Array, trust: Array) -> tuple[Array, Array]:
+    """Return the precisions that best explain the distances, and the distances they predict."""
     member = trust > 0
     candidates = precisions(size, np.median(size[member]))
     logs = np.log(distance * candidates + 1e-12)
-    logs -= np.median(logs[:, member], axis=1, keepdims=True)
-    best = np.argmin((np.abs(logs[:, member]) @ trust[member]).round(6))
-    return candidates[best], logs[best]
+    typical = np.median(logs[:, member], axis=1)
+    best = np.argmin((np.abs(logs - typical[:, None]) @ trust).round(6))
+    return candidates[best], np.exp(typical[best]) / candidates[best]
 
 
 def _nearness(means: Array) -> Array:

@@ -23,13 +23,15 @@ class Reference:
     """The variance of each class's mean, as a multiple of one sample's."""
 
     @classmethod
-    def fit(cls, cells: Cells, say: Array, precision: Array, ordinary: Array) -> "Reference":
+    def fit(
+        cls, cells: Cells, say: Array, precision: Array, ordinary: Array, *, rough: bool
+    ) -> "Reference":
         """Average cells by their `say`, and whiten by the `ordinary` cells' covariance."""
         totals = np.bincount(cells.label, say)[cells.label]
         part = (say / np.where(totals > 0, totals, 1)).astype(np.float32)
         means = np.array([part[rows] @ cells.mean[rows] for rows in cells.by_class])
         residuals = cells.mean - means[cells.label]
-        whitening = _whitening(residuals[ordinary] * np.sqrt(precision[ordinary, None]))
+        whitening = _whitening(residuals[ordinary] * np.sqrt(precision[ordinary, None]), rough)
         uncertainty = np.bincount(cells.label, part**2 / cells.count)
         return cls(
             means @ whitening,
@@ -38,12 +40,13 @@ class Reference:
         )
 
 
-def _whitening(rows: Array) -> Array:
+def _whitening(rows: Array, rough: bool) -> Array:
     """Return W such that rows @ W has a covariance near the identity, and never above it."""
     count, width = max(len(rows), 1), rows.shape[1]
     covariance = rows.T @ rows / count
     variances = covariance.diagonal()
     # The mean variance keeps a feature that hardly ever varies from being magnified without end.
-    ridge = (variances + FLOOR * variances.mean() + 1e-12) * (RIDGE * width / count + 1e-3)
+    scarcity = width / count * (1 + 2 * width / count if rough else 1)
+    ridge = (variances + FLOOR * variances.mean() + 1e-12) * (RIDGE * scarcity + 1e-3)
     factor = linalg.cholesky(covariance + np.diag(ridge), check_finite=False)
     return np.asarray(linalg.lapack.strtri(factor)[0])
