@@ -61,15 +61,15 @@ class Interview:
                 replies[node] = reply
         return replies
 
-    def require_quorum(self, usable: int, asked: int) -> None:
-        """Raise unless most nodes are usable: among the few left, poison could be the majority."""
-        if usable >= MIN_NODES - 1 and usable > asked / 2:
+    def require_quorum(self, usable: int, silent: int) -> None:
+        """Raise if most nodes gave no answer: among the few left, poison could be the majority."""
+        if usable >= MIN_NODES - 1 and usable > silent:
             return
         reasons = Counter(fault.reason for fault in self.faults.values()).most_common(1)
         cause = "".join(f" For {count} of the others: {reason}" for reason, count in reasons)
         raise ScreeningError(
-            f"only {usable} of {asked} nodes can be screened, too few for a sound verdict; "
-            f"repair the others or add nodes.{printable(cause)}"
+            f"only {usable} of {usable + len(self.faults)} nodes can be screened, too few for a "
+            f"sound verdict; repair the others or add nodes.{printable(cause)}"
         )
 
     def _read(self, node: str, request: Request[P], outcome: Outcome | None) -> P | Fault:

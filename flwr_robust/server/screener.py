@@ -10,7 +10,7 @@ from flwr_robust.errors import DataError, ScreeningError
 from flwr_robust.screening.findings import Findings
 from flwr_robust.screening.schema import Outline, Schema
 from flwr_robust.screening.verdict import ClientVerdict
-from flwr_robust.server.interview import Fault, Interview
+from flwr_robust.server.interview import MIN_NODES, Fault, Interview
 from flwr_robust.server.methods.base import AdmittingMethod, Inquiry, Method
 from flwr_robust.server.policy import EXCLUDED, Policy
 from flwr_robust.server.privacy import Intake, OpenIntake, Privacy
@@ -111,7 +111,9 @@ class Screener:
     def _compare(self, descriptions: dict[str, Outline]) -> Findings:
         def require_quorum() -> None:
             usable = len(self._sound(descriptions))
-            self.interview.require_quorum(usable, usable + len(self.interview.faults))
+            faults = self.interview.faults.values()
+            silent = sum(fault.status == "unscreened" for fault in faults)
+            self.interview.require_quorum(usable, silent)
 
         require_quorum()
         try:
@@ -155,6 +157,8 @@ class Screener:
             ):
                 known[node] = client  # a node that misses a later screening keeps its judgement
         self.record.threshold = findings.threshold
+        if len(self.interview.faults) > len(findings.clients) >= MIN_NODES - 1:
+            warnings += ("Most nodes could not be screened, so the rest may not be typical.",)
         self.record.warnings = tuple(dict.fromkeys(warnings + findings.warnings))
 
     def _judgement(self, node: str, data: Outline | None, findings: Findings) -> ClientVerdict:

@@ -95,6 +95,14 @@ def test_too_few_replies_stop_the_run_before_training(api):
     assert not nodes.received["train"]
 
 
+def test_many_broken_nodes_give_a_verdict_with_a_warning():
+    data = [(x[:0], y[:0]) for x, y in shards(7)] + shards(6, poisoned=[0])
+    nodes = Nodes(data)
+    verdict = RobustFedAvg(seed=0).screen(nodes)
+    assert nodes.untrusted(verdict) == set(range(8))
+    assert "Most nodes could not be screened" in verdict.warnings[0]
+
+
 def test_regression_targets_stop_the_run_with_the_remedy():
     nodes = Nodes([(x, y / 7) for x, y in shards()])
     with pytest.raises(ScreeningError, match="bin them into classes"):

@@ -42,7 +42,8 @@ class Inquiry:
 
     def require_quorum(self) -> None:
         """Stop a screening that has lost too many nodes."""
-        self.interview.require_quorum(len(self.nodes), len(self.descriptions))
+        usable = len(self.nodes)
+        self.interview.require_quorum(usable, len(self.descriptions) - usable)
 
 
 class Method(ABC):
