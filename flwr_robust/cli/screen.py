@@ -34,6 +34,10 @@ def screen(
     min_class_count: Annotated[
         int, option("Screening", "Clients withhold classes with fewer samples.", "1")
     ] = 1,
+    screen_epsilon: Annotated[
+        float | None, option("Screening", "Preview private screening at this budget.", "no noise")
+    ] = None,
+    screen_delta: Annotated[float, option("Screening", "Its delta.", "1e-5")] = 1e-5,
     seed: Annotated[int | None, option("Screening", "Fixes the verdict.", "drawn afresh")] = None,
     device: Annotated[str, option("Screening", "auto, cpu or cuda.", "auto")] = "auto",
     label_column: reading.LabelColumn = None,
@@ -61,7 +65,13 @@ def screen(
     clients = read_clients(data, options)
     reading.show_notes(clients.notes)
     verdict = screen_clients(
-        clients, method=chosen, seed=seed, min_class_count=min_class_count, device=device
+        clients,
+        method=chosen,
+        seed=seed,
+        min_class_count=min_class_count,
+        device=device,
+        screen_epsilon=screen_epsilon,
+        screen_delta=screen_delta,
     )
     if json:
         typer.echo(verdict.to_json().encode())

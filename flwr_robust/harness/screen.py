@@ -1,17 +1,22 @@
 """Screening the user's own data, through the strategy and the client code of a deployment."""
 
 import inspect
+from contextlib import suppress
 
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
+from flwr_robust.discriminators.device import pick_device
+from flwr_robust.discriminators.samples import Samples
 from flwr_robust.discriminators.sources import TrainingData
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.options import unknown
 from flwr_robust.harness.readers.clients import Clients
 from flwr_robust.harness.readers.partitioners import EXAMPLE
+from flwr_robust.screening.private.census import PublicSchema
+from flwr_robust.screening.schema import agree
 from flwr_robust.screening.verdict import Verdict
 from flwr_robust.server.interview import MIN_NODES
 from flwr_robust.server.methods import METHODS, Method
@@ -34,6 +39,8 @@ def screen_clients(
     seed: int | None = None,
     min_class_count: int = 1,
     device: str = "auto",
+    screen_epsilon: float | None = None,
+    screen_delta: float = 1e-5,
 ) -> Verdict:
     """Give each client a node, screen those, and return a verdict whose ids are their names."""
     if clients.central:
@@ -54,7 +61,14 @@ def screen_clients(
         return clients.data[name].x, clients.data[name].labels
 
     app = screenable(ClientApp(), data=data, min_class_count=min_class_count, device=device)
-    strategy = RobustFedAvg(method=method, seed=seed, expected_nodes=len(names))
+    strategy = RobustFedAvg(
+        method=method,
+        seed=seed,
+        expected_nodes=len(names),
+        screen_epsilon=screen_epsilon,
+        screen_delta=screen_delta,
+        schema=None if screen_epsilon is None else _public_schema(clients),
+    )
     with LocalGrid(app, num_nodes=len(names)) as grid:
         verdict = strategy.screen(grid)
     by_node = {client.id: client for client in verdict.clients}
@@ -63,3 +77,17 @@ def screen_clients(
         for node, name in zip(grid.node_ids, names, strict=True)
     )
     return verdict.model_copy(update={"clients": renamed})
+
+
+def _public_schema(clients: Clients) -> PublicSchema | None:
+    """What the operator of a private deployment would know: the labels and the scales."""
+    descriptions = {}
+    for name, data in clients.data.items():
+        with suppress(DataError):  # screening itself reports such clients
+            descriptions[name] = Samples((data.x, data.labels), pick_device("cpu")).describe()
+    if not descriptions:
+        return None
+    schema, _ = agree(descriptions)
+    return PublicSchema(
+        labels=schema.labels, centre=schema.centre.tolist(), scale=schema.scale.tolist()
+    )

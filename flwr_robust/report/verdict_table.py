@@ -43,5 +43,7 @@ def print_verdict(verdict: Verdict) -> None:
         f"\n{len(ranked):,} clients: {tally}. Threshold {verdict.threshold:.2f}, "
         f"method {verdict.method}, seed {verdict.seed}."
     )
+    if verdict.epsilon is not None:
+        console.print(f"Privacy spent: epsilon {verdict.epsilon:.3g}, delta {verdict.delta:g}.")
     for warning in verdict.warnings:
         console.print(f"Warning: {printable(warning)}", style="bold yellow")
