@@ -1,8 +1,24 @@
 import os
+import sys
 
+import pytest
 from hypothesis import settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """Run the command, and return its exit status or error, and what it printed."""
+    from flwr_robust.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["flwr-robust", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capfd.readouterr().out
+
+    return run

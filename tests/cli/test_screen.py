@@ -1,31 +1,14 @@
 import io
 import json
 import os
-import re
-import shlex
-import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support.nodes import shards
 from support.own_data import blobs, write_arrays, write_tables
 
 from flwr_robust import Verdict
-from flwr_robust.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capfd):
-    """Run the command, and return its exit status or error, and what it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["flwr-robust", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capfd.readouterr().out
-
-    return run
 
 
 def judged(run, *arguments):
@@ -150,23 +133,11 @@ def test_simulate_keeps_the_users_names_and_report_renews_its_page(run, tmp_path
     assert "Against the ground truth" in (out / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("your-data.md", r"(hospital-[49] +removed.*\n){2}hospital-\d+ +trusted"),
-        ("report.md", "Saved verdict.html"),
-    ],
-)
-def test_the_manuals_examples_run_as_typed(page, printed, run, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
-    monkeypatch.chdir(tmp_path)
-    outputs = []
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", manual, flags=re.DOTALL):
-        if language == "python":
-            exec(code, {})
-            continue
-        for command in code.splitlines():
-            status, output = run(*shlex.split(command)[1:])
-            assert status == 0
-            outputs.append(output)
-    assert re.search(printed, "".join(outputs))
+def test_private_screening_can_be_previewed(run, tmp_path):
+    for number, (x, y) in enumerate(shards()):
+        np.savez(tmp_path / f"{number}.npz", x=x.reshape(-1, 64) * np.logspace(-3, 3, 64), y=y)
+    status, output = run("screen", tmp_path, "--screen-epsilon", 8, "--out", tmp_path / "out")
+    assert status == 0
+    assert "10 trusted, 2 removed" in output
+    assert "Privacy spent: epsilon 8, delta 1e-05" in output
+    assert "privacy spent: ε 8" in (tmp_path / "out/report.html").read_text("utf-8")

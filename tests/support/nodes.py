@@ -63,8 +63,10 @@ class Nodes(LocalGrid):
         self.data, self.api = list(data), api
         self.offline, self.silent, self.unwrapped, self.tamper = set(), set(), set(), {}
         self.received = defaultdict(list)  # the partitions that got each type of message
-        plain = self._message_app() if api == "message" else ClientApp(client_fn=self._client)
-        wrapped = screenable(plain, data=self._load, **options)
+        self.plain = plain = (
+            self._message_app() if api == "message" else ClientApp(client_fn=self._client)
+        )
+        wrapped = screenable(plain, data=self.load, **options)
 
         def app(message, context):
             partition = context.node_config["partition-id"]
@@ -107,14 +109,14 @@ class Nodes(LocalGrid):
                 metrics[number][key] = value
         return parameters_to_ndarrays(server.parameters), dict(metrics)
 
-    def _load(self, context):
+    def load(self, context):
         data = self.data[context.node_config["partition-id"]]
         if isinstance(data, Exception):
             raise data
         return data
 
     def _fit(self, context, arrays):
-        x, y = self._load(context)
+        x, y = self.load(context)
         tamper = self.tamper.get(context.node_config["partition-id"], lambda *update: update)
         return tamper(descend(*arrays, x, y), len(y), {})
 
