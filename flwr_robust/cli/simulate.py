@@ -42,6 +42,10 @@ def simulate(
     poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
     defense: Annotated[str | None, option("Defense", _DEFENSES, "linear")] = None,
     alpha: Annotated[float | None, option("Defense", "Poisoned share to allow for.", "0.2")] = None,
+    screen_epsilon: Annotated[
+        float | None, option("Defense", "A client's privacy budget for screening.", "no noise")
+    ] = None,
+    screen_delta: Annotated[float | None, option("Defense", "That budget's delta.", "1e-5")] = None,
     bucket_size: Annotated[int | None, option("Defense", "Average replies in groups.", "1")] = None,
     compare: Annotated[
         list[str] | None, option("Defense", _COMPARE, "none and oracle on digits")

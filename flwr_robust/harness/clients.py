@@ -1,6 +1,7 @@
 """The ClientApp of a simulated federation."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -12,12 +13,13 @@ from numpy.random import Generator
 from torch import Tensor
 
 from flwr_robust.baselines import symmetric_cross_entropy
-from flwr_robust.client.app import screenable
+from flwr_robust.client.app import ScreenableApp
+from flwr_robust.client.options import ClientOptions, Node
 from flwr_robust.discriminators.device import pick_device
 from flwr_robust.harness.attacks import Samples
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
-from flwr_robust.harness.private_training import noise_deviation, privatised
+from flwr_robust.harness.privacy import noise_deviation, privatised
 from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
@@ -82,7 +84,7 @@ class Clients:
 
 
 def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -> ClientApp:
-    """An ordinary training app, wrapped with `screenable` as a user's would be."""
+    """An ordinary training app, made screenable as a user's would be."""
     app = ClientApp()
 
     @app.train()
@@ -95,7 +97,25 @@ def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -
             RecordDict({"node": ConfigRecord({**context.node_config})}), reply_to=message
         )
 
-    return screenable(app, data=lambda context: clients(context).named_data(context), device=device)
+    return _SeededApp(app, clients, device)
+
+
+class _SeededApp(ScreenableApp):
+    """What `screenable` returns, but with privacy noise that the seed fixes."""
+
+    def __init__(self, app: ClientApp, clients: Callable[[Context], Clients], device: str) -> None:
+        options = ClientOptions(device=device)
+        super().__init__(app, lambda context: clients(context).named_data(context), options)
+        self._clients = clients
+
+    def node(self, message: Message, context: Context) -> Node:
+        node, settings = super().node(message, context), self._clients(context).settings
+        if settings.screen_epsilon is None:
+            return node
+        asked = cast(int, context.state.config_records.get("asked", {"times": 0})["times"])
+        context.state["asked"] = ConfigRecord({"times": asked + 1})
+        rng = stream(settings.seed, "noise", partition_id(context), asked)
+        return replace(node, entropy=rng.bytes)
 
 
 def trained_reply(message: Message, state: Mapping[str, Tensor], examples: int) -> Message:

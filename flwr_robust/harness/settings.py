@@ -19,6 +19,9 @@ class Settings(FederationSettings):
     """The share of poisoned clients that a defence is told to allow for. `linear` needs none."""
     defense_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """Keyword arguments for the defence, such as `{"steps": 8}` for `neural`."""
+    screen_epsilon: float | None = Field(default=None, gt=0, le=1e6)
+    """Each client's privacy budget for screening, if the defence screens."""
+    screen_delta: float = Field(default=1e-5, gt=0, lt=1)
     bucket_size: int = Field(default=1, ge=1)
     model: str = "mlp"
     width: int = Field(default=128, ge=1, le=16_384)

@@ -15,6 +15,7 @@ from flwr_robust.harness.divergence import effective_poison_rate
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.measures import Examiner, detection
 from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.privacy import public_schema
 from flwr_robust.harness.results import Measures, Result
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Settings
@@ -84,9 +85,7 @@ class Simulation:
             return Screening(verdict, Traffic())
         stage = f"{settings.defense}: screening"
         grid = MeteredGrid(self.grid, self.node_ids, lambda n: self._progress(stage, n, None))
-        nodes = len(self.node_ids)
-        screened = Screened(FedAvg(), method=method, seed=settings.seed, expected_nodes=nodes)
-        verdict = screened.screen(grid)
+        verdict = self._screened(FedAvg(), method).screen(grid)
         self._progress(stage, verdict.rounds, verdict.rounds)
         return Screening(verdict, grid.traffic)
 
@@ -96,8 +95,7 @@ class Simulation:
         settings, grid = self.settings, MeteredGrid(self.grid, self.node_ids)
         strategy: Strategy = Scheduled(defenses.build_strategy(settings), settings, self.node_ids)
         if defenses.is_screened(settings):
-            method = defenses.build_method(settings) or "linear"
-            strategy = Screened(strategy, method=method, verdict=verdict)
+            strategy = self._screened(strategy, defenses.build_method(settings), verdict)
 
         def evaluate(server_round: int, arrays: ArrayRecord) -> None:
             on_round(server_round, arrays)
@@ -120,6 +118,7 @@ class Simulation:
                 effective_poison_rate(federation, weights) if is_fixed else None
             ),
             "screening_rounds": screening.verdict.rounds,
+            "screening_epsilon_spent": screening.verdict.epsilon,
             "screening_bytes": screening.traffic.bytes,
             "training_bytes": training.traffic.bytes,
             "epochs": (screening.traffic.messages + training.traffic.messages) / len(federation),
@@ -130,6 +129,22 @@ class Simulation:
         """The simulation's one model, loaded with these arrays."""
         self._model.body.load_state_dict(arrays.to_torch_state_dict())
         return self._model
+
+    def _screened(
+        self, strategy: Strategy, method: Method | None, verdict: Verdict | None = None
+    ) -> Screened:
+        settings = self.settings
+        epsilon = settings.screen_epsilon if method else None
+        return Screened(
+            strategy,
+            method=method or "linear",
+            verdict=verdict,
+            seed=settings.seed,
+            expected_nodes=len(self.node_ids),
+            screen_epsilon=epsilon,
+            screen_delta=settings.screen_delta,
+            schema=public_schema(self.federation.dataset) if epsilon else None,
+        )
 
     @cached_property
     def _model(self) -> Classifier:

@@ -33,7 +33,7 @@ _BOUNDS = {"lower_bound": "worst-case lower bound", "upper_rate": "upper rate, r
 
 
 @contextmanager
-def _panels(path: Path, title: str, rows: int, columns: int) -> Iterator[Any]:
+def panels(path: Path, title: str, rows: int, columns: int) -> Iterator[Any]:
     """Yield a 2-D array of axes, then add one legend for them all and save the figure."""
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(3.8 * columns + 2.2, 3.3 * rows + 0.3), layout="constrained")
@@ -55,10 +55,10 @@ def comparison(
     """Means with standard errors along `x`, and a row of panels for each value of later axes."""
     along, *others = axes or ["dataset"]
     rows = list(results.groupby(others, sort=False)) if others else [((), results)]
-    with _panels(path, title, len(rows), len(_MEASURES)) as grid:
+    with panels(path, title, len(rows), len(_MEASURES)) as grid:
         for row, (values, runs) in zip(grid, rows, strict=True):
             for panel, measure in zip(row, _MEASURES, strict=True):
-                _plot_measure(panel, runs, measure, along=along, x=x)
+                plot_measure(panel, runs, measure, along=along, x=x)
                 panel.set_title(_caption(others, values), fontsize="medium")
             if x == along:
                 _plot_bounds(row[-1], runs, along)
@@ -70,7 +70,7 @@ def scatter(
 ) -> Path:
     """Honest and poisoned clients, with a row of panels for each of `rows` and a column a seed."""
     groups = clients.groupby(rows, sort=False)
-    with _panels(path, title, groups.ngroups, clients["seed"].nunique()) as grid:
+    with panels(path, title, groups.ngroups, clients["seed"].nunique()) as grid:
         for row, (values, group) in zip(grid, groups, strict=True):
             for panel, (seed, points) in zip(row, group.groupby("seed"), strict=True):
                 for poisoned, own in points.groupby("poisoned"):
@@ -85,7 +85,8 @@ def _caption(names: Sequence[str], values: Sequence[object]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in zip(names, values, strict=True))
 
 
-def _plot_measure(panel: Axes, runs: pd.DataFrame, measure: str, *, along: str, x: str) -> None:
+def plot_measure(panel: Axes, runs: pd.DataFrame, measure: str, *, along: str, x: str) -> None:
+    """A line for each label: the mean and standard error at each value of `along`."""
     others = zip(cycle(_COLOURS), cycle("s^vDPX<>"))
     for label, own in runs.groupby("label", sort=False):
         style = _KNOWN_LINES.get(label) or dict(zip(("color", "marker"), next(others), strict=True))

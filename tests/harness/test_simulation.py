@@ -15,7 +15,7 @@ from flwr_robust.harness.defenses import STRATEGIES
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
-from flwr_robust.harness.private_training import noise_deviation, privatised, split_budget
+from flwr_robust.harness.privacy import noise_deviation, privatised, split_budget
 from flwr_robust.harness.roll_call import roll_call
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Runtime, Settings
@@ -140,6 +140,16 @@ def test_the_noise_reaches_the_model():
     noisy, plain = run(train_epsilon=1, **options), run(**options)
     expected = noise_deviation(noisy.settings, 50) / 25**0.5
     assert (parameters(noisy) - parameters(plain)).std().item() == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("dataset", ["digits", "digits-table"])
+def test_private_screening_spends_its_budget_and_the_seed_fixes_its_noise(dataset):
+    options = {"dataset": dataset, "clients": 15, "samples": 100, "rounds": 1}
+    first, again = (run(screen_epsilon=30, **options) for _ in range(2))
+    assert first.verdict == again.verdict
+    assert first.verdict.clients != run(screen_epsilon=60, **options).verdict.clients
+    assert first.measures["screening_epsilon_spent"] == pytest.approx(30)
+    assert first.measures["poisoned_kept"] == 0
 
 
 def test_a_split_budget_adds_up():

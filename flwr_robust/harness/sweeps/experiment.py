@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.options import Options
-from flwr_robust.harness.private_training import split_budget
+from flwr_robust.harness.privacy import split_budget
 from flwr_robust.harness.settings import Settings
 from flwr_robust.server.methods import METHODS
 

@@ -47,5 +47,5 @@ def _training_settings(settings: Settings) -> dict[str, object]:
     """
     ignored = {*FederationSettings.model_fields} - {"dataset", "seed"}
     if defenses.is_screened(settings):
-        ignored |= {"defense", "alpha", "defense_options"}
+        ignored |= {"defense", "alpha", "defense_options", "screen_epsilon", "screen_delta"}
     return settings.model_dump(exclude=ignored)

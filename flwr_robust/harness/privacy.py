@@ -1,4 +1,4 @@
-"""Gaussian noise on training gradients, for comparing defences at an equal privacy budget.
+"""Privacy in simulations: noise on training gradients, and what private screening is told.
 
 The noise is seeded, as all else in a simulation is: it measures what privacy costs, and gives none.
 """
@@ -10,13 +10,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flwr_robust.harness.datasets import Dataset, to_float
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import cohort
 from flwr_robust.screening.accounting import cost_of, epsilon_of, noise_for
+from flwr_robust.screening.private.census import PublicSchema
 
 DELTA = 1e-5
 SCREENING_SHARE = 0.4
 _SENSITIVITY = 2  # how far apart two gradients of norm 1 can be
+
+
+def public_schema(dataset: Dataset) -> PublicSchema | None:
+    """What no private census finds, and an operator supplies: words, and columns' units."""
+    labels = dataset.class_names or range(dataset.num_classes)
+    if dataset.train_x.ndim > 2:
+        return PublicSchema(labels=labels) if dataset.class_names else None
+    table = to_float(dataset.train_x).astype(np.float64)
+    spread = np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
+    return PublicSchema(labels=labels, centre=table.mean(axis=0).tolist(), scale=spread.tolist())
 
 
 def noise_deviation(settings: Settings, clients: int) -> float:
