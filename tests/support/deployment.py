@@ -44,7 +44,9 @@ class Deployment(Flower):
     def register(self, *names):
         for name in names:
             write_node_key(self.folder, name)
-            self.ids[name] = str(self.ask("supernode", "register", f"{name}.pub")["node-id"])
+        commands = [self.flwr("supernode", "register", f"{name}.pub") for name in names]
+        for name, command in zip(names, commands, strict=True):
+            self.ids[name] = str(command.answer()["node-id"])
 
     def connect(self, *names, prefix=lambda name: ()):
         """Start registered nodes, each after its prefix of a command, and wait for them."""

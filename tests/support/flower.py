@@ -34,10 +34,11 @@ class Process:
 
     def __init__(self, command, log, **options):
         self.command, self._log = list(map(str, command)), log
+        # Linux may share the CPU by session. In a single one on a busy machine, the nodes'
+        # ClientApps miss Flower's 30 s to start, and are started again and again.
+        options |= {"start_new_session": True, "stdin": subprocess.DEVNULL}
         with log.open("wb") as file:
-            self.handle = psutil.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **options
-            )
+            self.handle = psutil.Popen(self.command, stdout=file, stderr=file, **options)
 
     @property
     def output(self):
@@ -61,6 +62,13 @@ class Process:
         """Return the output, once the program has ended well."""
         self.wait_until(lambda: self.handle.poll() == 0, "succeed")
         return self.output
+
+    def answer(self):
+        """Return the JSON that a `flwr` command printed."""
+        output = self.wait()
+        answer = json.loads(output[output.index("{") :])
+        assert answer["success"], answer
+        return answer
 
     def kill(self):
         """End the program and all that it started, with no chance to say goodbye."""
@@ -113,12 +121,9 @@ class Flower(ExitStack):
         self.callback(process.kill)
         return process
 
-    def ask(self, *arguments):
-        """Return the answer of a `flwr` command."""
-        output = self.start("flwr", *arguments, "--format", "json").wait()
-        answer = json.loads(output[output.index("{") :])
-        assert answer["success"], answer
-        return answer
+    def flwr(self, *arguments):
+        """Start a `flwr` command that has an `answer`."""
+        return self.start("flwr", *arguments, "--format", "json")
 
     def run(self, app, run_config=None, *options):
         for key, value in (run_config or {}).items():
@@ -129,7 +134,7 @@ class Flower(ExitStack):
         """Return a run's log, or raise if it failed: `flwr run` exits with 0 either way."""
         run_id = run.wait_for(r"started run (\d+)\s")[1]
         output = run.wait()
-        [details] = self.ask("list", "--run-id", run_id)["runs"]
+        [details] = self.flwr("list", "--run-id", run_id).answer()["runs"]
         assert details["status"] == "finished:completed", f"{details}\n{output}"
         return output
 
