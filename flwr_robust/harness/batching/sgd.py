@@ -18,27 +18,27 @@ def train_together(
     learning_rate: float,
     loss: Loss,
 ) -> dict[str, Tensor]:
-    """Train a copy of `model` for each client, and return their stacked parameters and buffers.
+    """Train a copy of `model` for each client, and return their stacked parameters.
 
     `x` and `y` hold the samples of all the clients. Each of `batches` is one step's indices into
-    them, a row for each client. `model` is left as it was.
+    them, a row for each client. `model` must train all its parameters, and change no buffer.
     """
-    clients = len(batches[0])
-    trainable = {name for name, p in model.named_parameters() if p.requires_grad}
+    # Views until the first step, so that all clients read one copy of the model.
     state = {
-        name: tensor.detach().expand(clients, *tensor.shape).clone()
-        for name, tensor in (*model.named_parameters(), *model.named_buffers())
+        name: parameter.detach().expand(len(batches[0]), *parameter.shape)
+        for name, parameter in model.named_parameters()
     }
-    parameters = [state[name].requires_grad_() for name in sorted(trainable)]
 
     def client_loss(own: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
         return loss(functional_call(model, own, inputs), labels)
 
     for batch in batches:
+        parameters = [parameter.requires_grad_() for parameter in state.values()]
         # No parameter is shared, so the sum's gradient holds each client's own.
         error = vmap(client_loss)(state, x[batch], y[batch]).sum()
-        gradients = torch.autograd.grad(error, parameters, materialize_grads=True)
-        with torch.no_grad():
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.sub_(gradient, alpha=learning_rate)
-    return {name: tensor.detach() for name, tensor in state.items()}
+        gradients = torch.autograd.grad(error, parameters)
+        state = {
+            name: parameter.detach().sub(gradient, alpha=learning_rate)
+            for name, parameter, gradient in zip(state, parameters, gradients, strict=True)
+        }
+    return state
