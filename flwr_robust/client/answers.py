@@ -16,12 +16,16 @@ from flwr_robust.protocol.linear import Summarise
 from flwr_robust.protocol.neural import Differentiate, Evaluate
 from flwr_robust.protocol.private import Census, Classify, Pool
 from flwr_robust.protocol.wire import Packet, Payload, Refusal, Request, decode, encode
+from flwr_robust.screening.accounting import cost_of
 
 REQUESTS: tuple[type[Request[Any]], ...] = (
     *(Describe, Summarise),
     *(Evaluate, Differentiate),
     *(Census, Pool, Classify),
 )
+
+WEAKEST = 16, 1e-5
+"""The largest epsilon, at this delta, that counts as protection where a node has no budget."""
 
 
 def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -> Payload:
@@ -58,12 +62,23 @@ def _objection(
     ledger = Ledger.configured(node.config)
     if not protected and ledger:
         return "it has a privacy budget; set screen_epsilon on the server"
-    if not protected and node.has_privacy_mods and not options.allow_unprotected:
+    release = request.release
+    if ledger:
+        return ledger.charge(release) if release else None
+    if options.allow_unprotected:
+        return None
+    if not protected and node.has_privacy_mods:
         return (
             "its app uses privacy mods, which do not cover screening; set screen_epsilon on "
             "the server, or allow_unprotected=True in the app"
         )
-    return ledger.charge(request.release) if ledger and request.release else None
+    guarded = node.has_privacy_mods or options.min_class_count > 1
+    if guarded and release and release.cost + release.still_to_come > cost_of(*WEAKEST) * 1.001:
+        return (
+            f"it guards its privacy, and an epsilon over {WEAKEST[0]} is too weak; lower "
+            "screen_epsilon, or give the node a budget of its own"
+        )
+    return None
 
 
 def _answer(request: Request[Any], node: Node, samples: Samples, options: ClientOptions) -> Packet:

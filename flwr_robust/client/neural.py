@@ -56,6 +56,6 @@ def answer(
 
 def _batches(asked: Discriminator, samples: Samples, *, private: bool) -> Batches:
     if private:  # never halved, since one more sample would change who is in each half
-        return ((x[y >= 0], y[y >= 0]) for x, y in lenient_batches(samples, asked.data))
+        return lenient_batches(samples, asked.data)
     batches = samples.batches(asked.data)
     return batches if asked.half is None else halve(batches, asked.half, asked.seed)

@@ -35,7 +35,7 @@ class Network:
     """h(x, y) in [0, 1], as a function of one flat vector of parameters.
 
     With `label` it is sigmoid(g(x)[y]). With `simplex` it is the paper's a_y sigmoid(g(x)),
-    and the logits of a end the vector.
+    and the logits of a end the vector. It is zero for class -1, an unknown label.
     """
 
     module: nn.Module
@@ -78,9 +78,10 @@ class Network:
             for (name, shape), piece in zip(self.trained.items(), pieces, strict=True)
         }
         scores: Tensor = torch.func.functional_call(self.module, weights, inputs)
+        known, classes = classes >= 0, classes.clamp(min=0)
         if self.output == "simplex":
-            return torch.softmax(logits, 0)[classes] * scores.flatten().sigmoid()
-        return scores.gather(1, classes[:, None]).flatten().sigmoid()
+            return known * torch.softmax(logits, 0)[classes] * scores.flatten().sigmoid()
+        return known * scores.gather(1, classes[:, None]).flatten().sigmoid()
 
 
 def halve(batches: Batches, half: int, seed: int) -> Batches:
@@ -97,8 +98,8 @@ def class_sums(network: Network, parameters: Tensor, batches: Batches) -> tuple[
     with torch.no_grad():
         for inputs, classes in batches:
             outputs = network(parameters, inputs, classes).double().nan_to_num(0)
-            sums.index_add_(0, classes, outputs)
-            counts.index_add_(0, classes, torch.ones_like(outputs))
+            sums.index_add_(0, classes.clamp(min=0), outputs)
+            counts.index_add_(0, classes.clamp(min=0), (classes >= 0).double())
     return sums, counts
 
 
@@ -114,4 +115,4 @@ def mean_and_gradient(
             weighted.backward()
             total, count = total + weighted.detach(), count + len(classes)
     assert parameters.grad is not None
-    return total / max(count, 1), parameters.grad.div_(max(count, 1))
+    return total / count, parameters.grad.div_(count)

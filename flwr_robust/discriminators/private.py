@@ -30,7 +30,7 @@ def lenient_batches(samples: Samples, schema: Schema) -> Iterator[tuple[Tensor, 
         if schema.per_sample:
             values = functional.layer_norm(values, schema.shape, eps=1e-30).nan_to_num(0, 0, 0)
         classes = torch.tensor([index.get(label, -1) for label in labels], device=samples.device)
-        yield standardise(values, schema), classes
+        yield standardise(values, schema).nan_to_num(0), classes
 
 
 def label_counts(samples: Samples, size: int) -> tuple[tuple[int, ...], Array]:

@@ -1,6 +1,7 @@
 """Reading the forms in which apps keep their training data as minibatches."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,6 +79,9 @@ def _keys(batch: Mapping[str, Any], columns: tuple[str, str] | None) -> Sequence
 def _as_inputs(values: Any) -> torch.Tensor:
     if not torch.is_tensor(values):
         array = np.asarray(values)
+        if array.dtype == object:  # as from a DataFrame with both bool and float columns
+            with suppress(TypeError, ValueError):
+                array = array.astype(float)
         if array.dtype.kind not in "biuf":
             raise DataError(f"inputs must be numbers, not {array.dtype}; encode them first")
         values = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))

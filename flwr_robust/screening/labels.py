@@ -3,9 +3,12 @@
 Labels travel as text, so that whole numbers and words are treated alike.
 """
 
+import math
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,9 +45,15 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, str]:
         if all(label in numbers for label in client)
     ]
     if len(numeric) > 2 * len(held) / 3:
-        low, high = _plausible_range(numeric, binary=len(holders) == 2)
+        high = _highest_plausible(numeric)
+        low = -_highest_plausible([[-label for label in client] for client in numeric])
+        from_zero = len(holders) > 2 and np.median([float(min(c)) for c in numeric]) >= 0
         absurd = {
-            label for label in holders if label not in numbers or not low <= numbers[label] <= high
+            label
+            for label, count in holders.items()
+            if label not in numbers
+            or not low <= numbers[label] <= high
+            or (from_zero and _is_marker(numbers[label], count, len(held)))
         }
         allowance = 0
     else:
@@ -60,10 +69,26 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, str]:
     }
 
 
-def _plausible_range(clients: list[list[int]], *, binary: bool) -> tuple[float, float]:
-    """Widen the range that most clients' labels span, since few may hold the outer classes."""
-    low = np.quantile([float(min(labels)) for labels in clients], 1 / 3, method="lower")
-    high = np.quantile([float(max(labels)) for labels in clients], 2 / 3, method="higher")
-    margin = max(10, 3 * (high - low))
-    # Among classes numbered from zero, a negative label marks a missing one.
-    return (low - margin if low < 0 or binary else 0), high + margin
+def _highest_plausible(clients: list[list[int]]) -> int:
+    """Go up through the clients' highest labels, and stop at a leap that no class would make.
+
+    Where nearly every number so far is a class, the list of classes looks complete. Otherwise
+    it has a long tail, and anything that could number a class is plausible.
+    """
+    labels = sorted({label for client in clients for label in client})
+    highest = sorted(max(client) for client in clients)
+    bottom = sorted(min(client) for client in clients)[len(clients) // 3]
+    usual = highest[2 * len(highest) // 3 :]
+    for top, following in pairwise([*usual, math.inf]):
+        complete = bisect_right(labels, top) - bisect_left(labels, bottom) >= 0.9 * (
+            top - bottom + 1
+        )
+        limit = 3 * abs(top) + 10 if complete else max(MAX_CLASSES, 100 * abs(top))
+        if following > limit:
+            break
+    return int(limit)
+
+
+def _is_marker(label: int, holders: int, clients: int) -> bool:
+    """Among classes numbered from zero, a negative label that few hold marks a missing one."""
+    return label < 0 and holders < max(3, clients / 10)

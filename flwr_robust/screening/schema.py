@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -53,6 +53,8 @@ class Outline(Protocol):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def embedding(self) -> str: ...
+    @property
+    def labels(self) -> tuple[str, ...]: ...
     @property
     def examples(self) -> int: ...
     @property
@@ -104,13 +106,18 @@ class Schema:
         if self.scale.min() <= 0:
             raise DataError("every scale must be positive")
 
-    def covers(self, client: Description) -> bool:
-        """Whether a client can be screened without changing the schema."""
-        return (
-            (client.shape, client.embedding) == (self.shape, self.embedding)
-            and set(client.labels) <= set(self.labels)
-            and _absurd_magnitude(client, self.centre, self.scale) is None
-        )
+    def misfit(self, client: Outline) -> str | None:
+        """Return why a latecomer does not fit, if it does not."""
+        reason = _other_layout(client, self.shape, self.embedding)
+        if reason or not isinstance(client, Description):  # noisy outlines tell no more
+            return reason
+        held = dict.fromkeys("abc", self.labels) | {"late": client.labels}  # a settled majority
+        return _absurd_magnitude(client, self.centre, self.scale) or absurd_labels(held).get("late")
+
+    def including(self, labels: Iterable[str]) -> "Schema":
+        """Return the schema with any new labels appended, so that no class changes its index."""
+        new = sorted(set(labels) - set(self.labels))
+        return replace(self, labels=(*self.labels, *new)[:MAX_CLASSES])
 
 
 def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, str]]:
@@ -140,18 +147,18 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, st
 
 def usual_layout(outlines: Mapping[str, Outline]) -> tuple[tuple[int, ...], str, dict[str, str]]:
     """Return the commonest shape and embedding, and a reason for each client that differs."""
-    misfits = {}
     layouts = Counter((client.shape, client.embedding) for client in outlines.values())
     shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
-    for node, client in outlines.items():
-        if client.shape != shape:
-            misfits[node] = f"Its samples are misshapen: {client.shape}, where most are {shape}."
-        elif client.embedding != embedding:
-            misfits[node] = (
-                "Its `features` module differs from most nodes'; "
-                "load the same weights on every node."
-            )
-    return shape, embedding, misfits
+    reasons = {node: _other_layout(client, shape, embedding) for node, client in outlines.items()}
+    return shape, embedding, {node: reason for node, reason in reasons.items() if reason}
+
+
+def _other_layout(client: Outline, shape: tuple[int, ...], embedding: str) -> str | None:
+    if client.shape != shape:
+        return f"Its samples are misshapen: {client.shape}, where most are {shape}."
+    if client.embedding != embedding:
+        return "Its `features` module differs from most nodes'; load the same weights on all."
+    return None
 
 
 def _scales(clients: Collection[Description]) -> tuple[Array, Array]:

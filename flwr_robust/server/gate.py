@@ -1,22 +1,23 @@
 """Keeping the verdict current as a federation changes, and deciding who may train."""
 
-import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from logging import INFO, WARNING
 
 from flwr.common.logger import log
 
-from flwr_robust.errors import ScreeningError, SettingsError
-from flwr_robust.screening.accounting import epsilon_of
+from flwr_robust.errors import ScreeningError
 from flwr_robust.screening.verdict import Verdict, printable
 from flwr_robust.server.checkpoint import Checkpoint
-from flwr_robust.server.interview import Interview
+from flwr_robust.server.interview import QUORUM, Interview
 from flwr_robust.server.methods import Method
+from flwr_robust.server.methods.base import AdmittingMethod
 from flwr_robust.server.policy import Policy
 from flwr_robust.server.privacy import Privacy
-from flwr_robust.server.screener import Record, Screener
+from flwr_robust.server.record import Record
+from flwr_robust.server.screener import Screener
 from flwr_robust.server.transport import Transport
 from flwr_robust.server.waiting import await_nodes
 
@@ -51,13 +52,21 @@ class Gate:
     """For each unscreened node, the round in which to ask again and the gap that led to it."""
 
     def __post_init__(self) -> None:
-        self._record = self._recall()
+        delta = self.privacy.delta if self.privacy else None
+        self._record = Record.recall(
+            self.checkpoint, self.reused, method=self.method.name, seed=self.seed, delta=delta
+        )
         if self._record.clients:
             self._publish()
 
     def update(self, transport: Transport, server_round: int) -> Verdict:
         """Screen whoever needs it before this training round."""
         record = self._record
+        if self.weights and not self._started and self.weights.keys() - transport.connected():
+            with suppress(
+                ScreeningError
+            ):  # a restart or a reused verdict goes on with who is there
+                await_nodes(transport, self.expected_nodes, self.wait)
         if self.verdict is None:
             nodes = await_nodes(transport, self.expected_nodes, self.wait)
             log(INFO, "Screening %d nodes with the %s method", len(nodes), self.method.name)
@@ -68,10 +77,8 @@ class Gate:
             record.screened_before = server_round
             self.checkpoint.save("screening", record)
         else:
-            if self.expected_nodes and not self._started:  # a reused verdict, or a restart
-                await_nodes(transport, self.expected_nodes, self.wait)
             self._admit(transport, server_round)
-        self._started, record.unfinished = True, {}
+        self._started, record.unfinished = True, None
         assert self.verdict is not None
         return self.verdict
 
@@ -90,13 +97,15 @@ class Gate:
     def _admit(self, transport: Transport, server_round: int) -> None:
         def due(node: str) -> bool:
             known = self._record.clients.get(node)
-            if known and (known.status != "unscreened" or self.policy.excludes(node, known.name)):
+            if self._record.is_judged(node) or (known and self.policy.excludes(node, known.name)):
                 return False
             return server_round >= self._retries.get(node, (0, 0))[0]
 
         connected = transport.connected()
         if newcomers := list(filter(due, connected)):
             trusted = [node for node in connected if node in self.weights and node not in newcomers]
+            if len(trusted) >= QUORUM and not isinstance(self.method, AdmittingMethod):
+                newcomers = newcomers[: len(trusted) // 3]  # too few to outvote them; the rest wait
             self._run(transport, server_round, newcomers, lambda s: s.admit(newcomers, trusted))
 
     def _run(
@@ -121,7 +130,7 @@ class Gate:
                 raise
             log(WARNING, "The verdict stands, and new nodes wait, because %s", error)
         for node in nodes:
-            if node not in record.clients or record.clients[node].status == "unscreened":
+            if not record.is_judged(node):
                 gap = min(2 * self._retries.get(node, (0, 0))[1] or 1, MAX_RETRY_GAP)
                 self._retries[node] = (server_round + gap, gap)
         save()
@@ -132,17 +141,7 @@ class Gate:
 
     def _publish(self) -> Verdict:
         record = self._record
-        self.verdict = Verdict(
-            method=record.method,
-            seed=record.seed,
-            rounds=record.rounds,
-            epsilon=record.delta
-            and epsilon_of(max(record.spent.values(), default=0), record.delta),
-            delta=record.delta,
-            threshold=record.threshold,
-            warnings=record.warnings,
-            clients=self.policy.apply(record.clients.values()),
-        )
+        self.verdict = record.verdict(self.policy)
         self.weights = self.policy.weights(self.verdict.clients)
         figures = [*self.verdict.counts().items(), ("rounds", record.rounds)]
         self.metrics = {f"screening-{name}": figure for name, figure in figures}
@@ -161,30 +160,6 @@ class Gate:
             warnings.append(f"No node has the id {min(unknown)}; `trust` takes ids, not names.")
         for warning in warnings:
             log(WARNING, "SCREENING: %s", printable(warning))
-
-    def _recall(self) -> Record:
-        """Start from the checkpoint, else from the reused verdict, else from nothing."""
-        delta = self.privacy.delta if self.privacy else None
-        if record := self.checkpoint.load("screening", Record):
-            same = (record.method, record.delta) == (self.method.name, delta)
-            if not same or self.seed not in (None, record.seed):
-                raise SettingsError(
-                    f"{self.checkpoint.folder} belongs to a run with method {record.method} and "
-                    f"seed {record.seed}, {'private' if record.delta else 'without privacy'}; "
-                    "use those settings, or an empty checkpoint folder"
-                )
-            return record
-        seed = secrets.randbits(32) if self.seed is None else self.seed
-        if self.reused is None:
-            return Record(method=self.method.name, seed=seed, delta=delta)
-        return Record(
-            method=self.method.name,
-            seed=self.reused.seed if self.seed is None else self.seed,
-            delta=delta,
-            threshold=self.reused.threshold,
-            warnings=self.reused.warnings,
-            clients={client.id: client for client in self.reused.clients},
-        )
 
 
 def shortage(available: int, needed: str) -> ScreeningError:

@@ -11,7 +11,9 @@ from flwr_robust.screening.verdict import Status, printable
 from flwr_robust.server.transport import Outcome, Transport
 
 MIN_NODES = 5
-"""The smallest federation in which a majority shows what is normal. One of them may fail."""
+"""The smallest federation in which a majority shows what is normal."""
+QUORUM = MIN_NODES - 1
+"""The fewest usable nodes: even in the smallest federation, one bad node must not end the run."""
 
 NOT_SCREENABLE = (
     "Its app does not answer screening; wrap it: app = flwr_robust.screenable(app, data=...)."
@@ -63,7 +65,7 @@ class Interview:
 
     def require_quorum(self, usable: int, silent: int) -> None:
         """Raise if most nodes gave no answer: among the few left, poison could be the majority."""
-        if usable >= MIN_NODES - 1 and usable > silent:
+        if usable >= QUORUM and usable > silent:
             return
         reasons = Counter(fault.reason for fault in self.faults.values()).most_common(1)
         cause = "".join(f" For {count} of the others: {reason}" for reason, count in reasons)

@@ -77,7 +77,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
         results = [(proxy, res) for proxy, res in results if self._gate.may_train(proxy.cid)]
         self._refuse_secure_weights(results)
-        outlines = [_outline(proxy, res, _tensors(res.parameters)) for proxy, res in results]
+        outlines = [self._outline(proxy, res) for proxy, res in results]
         passed = vet(outlines, _tensors(self._sent))
         sound = [
             (proxy, self._prepare(proxy, res))
@@ -112,7 +112,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, dict[str, Scalar]]:
-        passed = vet([_outline(proxy, res, {}, res.loss) for proxy, res in results], {})
+        passed = vet([self._outline(proxy, res) for proxy, res in results], {})
         sound = [result for result, ok in zip(results, passed, strict=True) if ok]
         return self.strategy.aggregate_evaluate(server_round, sound, failures)
 
@@ -122,6 +122,17 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if server_round < self._resumed:
             return None
         return self.strategy.evaluate(server_round, parameters)
+
+    def _outline(self, proxy: ClientProxy, result: FitRes | EvaluateRes) -> Update:
+        numbers = [value for value in result.metrics.values() if isinstance(value, float)]
+        if isinstance(result, FitRes):
+            stage, arrays = "fit", _tensors(result.parameters)
+        else:
+            stage, arrays, numbers = "evaluate", {}, [*numbers, result.loss]
+        # Metrics may differ among clients, unless a function of the app's is going to read them.
+        read = any(getattr(s, f"{stage}_metrics_aggregation_fn", None) for s in self._layers())
+        flaw = None if result.num_examples > 0 else "its num_examples is not positive"
+        return Update(proxy.cid, arrays, numbers, frozenset(result.metrics if read else ()), flaw)
 
     def _refuse_secure_weights(self, results: list[tuple[ClientProxy, FitRes]]) -> None:
         """Flower's secure aggregation hands over one finished average as every client's result."""
@@ -182,11 +193,3 @@ def _tensors(parameters: Parameters) -> dict[str, bytes]:
 
 def _arrays(parameters: Parameters) -> dict[str, Array]:
     return {key: view(data) for key, data in _tensors(parameters).items()}
-
-
-def _outline(
-    proxy: ClientProxy, result: FitRes | EvaluateRes, arrays: dict[str, bytes], *numbers: float
-) -> Update:
-    metrics = [value for value in result.metrics.values() if isinstance(value, float)]
-    flaw = None if result.num_examples > 0 else "its num_examples is not positive"
-    return Update(proxy.cid, arrays, [*numbers, *metrics], flaw=flaw)

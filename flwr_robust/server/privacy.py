@@ -21,8 +21,6 @@ class Intake(Protocol):
 
     def agree(self, outlines: Mapping[str, Any]) -> tuple[Schema, dict[str, str]]: ...
 
-    def covers(self, schema: Schema, outline: Any) -> bool: ...
-
 
 class OpenIntake:
     """Clients describe their data exactly."""
@@ -31,7 +29,6 @@ class OpenIntake:
         return Describe()
 
     agree = staticmethod(agree)
-    covers = staticmethod(Schema.covers)
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,6 @@ class Privacy:
 
     def agree(self, outlines: Mapping[str, Any]) -> tuple[Schema, dict[str, str]]:
         return agree_privately(outlines, self.schema, self._census.sigma)
-
-    def covers(self, schema: Schema, outline: Any) -> bool:
-        return (outline.shape, outline.embedding) == (schema.shape, schema.embedding)
 
     @property
     def _census(self) -> Release:

@@ -1,6 +1,6 @@
 """Recognising a removed node when it returns, so that a restart launders nobody."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
 from flwr_robust.screening.verdict import ClientVerdict
 from flwr_robust.server.policy import EXCLUDED
@@ -14,14 +14,14 @@ class Removals:
     A client whose data were merely broken is not among them: repaired, it may return.
     """
 
-    def __init__(self, clients: Collection[ClientVerdict]) -> None:
+    def __init__(self, clients: Collection[ClientVerdict], connected: Container[str]) -> None:
         removed = [
             client
             for client in clients
             if client.status == "removed" and (client.score > 0 or EXCLUDED in client.reason)
         ]
-        # A name that a trusted node also bears was borrowed by one of the two, and proves nothing.
-        shared = {client.name for client in clients if client.trusted} | {""}
+        # A name under which a trusted node is online belongs to several, and proves nothing.
+        shared = {c.name for c in clients if c.trusted and c.id in connected} | {""}
         self._by_name = {client.name: client for client in removed if client.name not in shared}
         self._by_data = {
             client.fingerprint: client for client in reversed(removed) if client.fingerprint

@@ -1,7 +1,7 @@
 """The strategies for Flower's Message API."""
 
 from collections.abc import Callable, Iterable
-from logging import INFO
+from logging import INFO, WARNING
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -58,6 +58,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     ) -> flower.Result:
         """Run `num_rounds` training rounds, passing over those that the checkpoint holds."""
         self._outermost = True
+        if type(self.strategy).start is not flower.Strategy.start:
+            name = type(self.strategy).__name__
+            log(WARNING, "%s.start() is not called: move its code to a subclass of Screened", name)
         self._progress.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
         if self._resumed > num_rounds:
             raise SettingsError(

@@ -37,7 +37,7 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
     An app may return other arrays than it was `sent`, such as part of the model. So the right
     shapes are those of most replies, with a vote for the sent model, which wins a tie.
     """
-    model = {key: view(data).shape for key, data in sent.items()}
+    model = {key: view(data) for key, data in sent.items()}
     inspected = [_inspect(update, model) for update in updates]
     flaws = [flaw for flaw, _ in inspected]
 
@@ -50,7 +50,7 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
         return [(index, update) for index, update in enumerate(updates) if not flaws[index]]
 
     shapes = {index: inspected[index][1] for index, _ in standing()}
-    outvote(shapes, [frozenset(model.items())] if sent else [], MISSHAPEN)
+    outvote(shapes, [_shapes(model)] if sent else [], MISSHAPEN)
     outvote({i: u.form for i, u in standing()}, [], "its records or metrics are unlike the others'")
 
     for update, flaw in zip(updates, flaws, strict=True):
@@ -84,17 +84,29 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def _inspect(update: Update, model: Mapping[str, tuple[int, ...]]) -> tuple[str | None, Hashable]:
+def _inspect(update: Update, model: Mapping[str, Array]) -> tuple[str | None, Hashable]:
     """Return what is wrong with an update on its own, if anything, and its shapes."""
     try:
         arrays = {key: view(data) for key, data in update.arrays.items()}
     except ValueError:
         return "its arrays cannot be read", None
-    shapes = {key: array.shape for key, array in arrays.items()}
-    if shapes.keys() == model.keys() and shapes != model:
+    shapes = _shapes(arrays)
+    if arrays.keys() == model.keys() and shapes != _shapes(model):
         return MISSHAPEN, None
-    if not all(np.isfinite(array).all() for array in arrays.values()):
+    if not all(_is_finite(array, model.get(key)) for key, array in arrays.items()):
         return "its arrays hold non-finite values", None
     if not all(map(math.isfinite, update.numbers)):
         return "its metrics hold non-finite values", None
-    return update.flaw, frozenset(shapes.items())
+    return update.flaw, shapes
+
+
+def _shapes(arrays: Mapping[str, Array]) -> Hashable:
+    return frozenset((key, array.shape) for key, array in arrays.items())
+
+
+def _is_finite(array: Array, sent: Array | None) -> bool:
+    """Infinities that were sent, as in an attention mask, may come back."""
+    finite = np.isfinite(array)
+    if finite.all():
+        return True
+    return sent is not None and sent.shape == array.shape and bool((finite | (array == sent)).all())

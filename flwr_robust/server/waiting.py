@@ -1,7 +1,7 @@
 """Waiting for a federation to assemble: nodes are still registering when a ServerApp starts."""
 
 import time
-from logging import WARNING
+from logging import INFO, WARNING
 
 from flwr.common.logger import log
 
@@ -17,7 +17,7 @@ SETTLE = 2.0
 def await_nodes(transport: Transport, expected: int | None, wait: float) -> list[str]:
     """Return the connected nodes once all are there, or most are and `wait` seconds are over."""
     start = grew = time.monotonic()
-    most = 0
+    most, told = 0, False
     while True:
         nodes, now = transport.connected(), time.monotonic()
         if len(nodes) > most:
@@ -26,6 +26,9 @@ def await_nodes(transport: Transport, expected: int | None, wait: float) -> list
             return nodes
         if now - start >= wait:
             break
+        if now - start > 2 * SETTLE and not told:
+            log(INFO, "Waiting up to %g s for %d nodes", wait, expected or MIN_NODES)
+            told = True
         time.sleep(POLL)
 
     needed = max(MIN_NODES, (expected or 0) // 2 + 1)

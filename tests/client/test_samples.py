@@ -1,6 +1,7 @@
 """Training data in every form that apps keep them give the same samples."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.nodes import Nodes, shards
@@ -47,6 +48,11 @@ def test_every_form_gives_the_same_samples(form):
     inputs, classes = standardised(FORMS[form], batch_size=33)
     np.testing.assert_allclose(inputs[:, 0], (X - X.mean()) / X.std(), atol=1e-5)
     np.testing.assert_array_equal(classes, Y)
+
+
+def test_a_data_frame_may_mix_column_types():
+    frame = pd.get_dummies(pd.DataFrame({"size": X[:, 3, 3], "kind": Y.astype(str)}))
+    assert standardised((frame, pd.Series(Y)))[0].shape == (100, 11)
 
 
 def test_unusual_keys_need_columns():

@@ -36,7 +36,9 @@ def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
     """A request from a server that picks its numbers as large as `size`."""
     rng, release = np.random.default_rng(0), Release(sigma=sigma)
     scales = np.ones(shape[0] if len(shape) == 1 else 1)
-    schema = Schema(shape, tuple("0123456789"), 0 * scales, scales / size, per_sample=per_sample)
+    schema = Schema(
+        shape, tuple("0123456789"), 0 * scales, scales / size**25, per_sample=per_sample
+    )
     at = Discriminator(data=schema, seed=0, output="label", offset=np.float32([size - 1]), half=0)
     weights, means = size * rng.normal(size=10), size * rng.normal(size=(10, WIDTH))
     return {
@@ -51,7 +53,7 @@ def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
 def released(request, data, entropy):
     """All the numbers in a client's real reply, in units of their sensitivity."""
     node = Node({}, lambda: data, has_privacy_mods=False, entropy=entropy)
-    options = ClientOptions(min_class_count=3, batch_size=16)
+    options = ClientOptions(min_class_count=3, allow_unprotected=True, batch_size=16)
     reply = decode(options.respond(encode(request), node), request.reply)
     parts = {
         Census: lambda: [reply.data.counts],

@@ -101,6 +101,25 @@ def test_trained_methods_stay_within_the_budget(method, tmp_path):
     )
 
 
+def test_a_killed_screening_resumes_within_the_nodes_budgets(tmp_path):
+    class Dying(LocalGrid):
+        rounds_left = 3  # the census and two steps
+
+        def send_and_receive(self, messages, *, timeout=None):
+            self.rounds_left -= 1
+            if self.rounds_left < 0:
+                raise KeyboardInterrupt
+            return super().send_and_receive(messages)
+
+    def screen(kind):
+        grid = kind(subclassed(), num_nodes=12, node_configs=budgets(tmp_path, epsilon=8))
+        return strategy(method=Paper(steps=3), checkpoint=tmp_path / "run").screen(grid)
+
+    with pytest.raises(KeyboardInterrupt):
+        screen(Dying)
+    assert "unscreened" not in statuses(screen(LocalGrid))
+
+
 def budgets(folder, *, epsilon, nodes=range(12)):
     """Node configs in which `nodes` have a budget."""
     return [
@@ -175,6 +194,8 @@ def with_handler_mod(mod):
 def test_an_app_with_privacy_mods_releases_nothing_unprotected(app):
     with pytest.raises(ScreeningError, match=r"privacy mods.*allow_unprotected"):
         strategy(None).screen(LocalGrid(app, num_nodes=12))
+    with pytest.raises(ScreeningError, match="too weak"):
+        strategy(1000).screen(LocalGrid(app, num_nodes=12))
     assert statuses(strategy().screen(LocalGrid(app, num_nodes=12))) == CAUGHT
 
 

@@ -39,7 +39,7 @@ def train_securely(weighting):
         initial_parameters=initial_parameters(),
         fraction_evaluate=0,
         weighting=weighting,
-        screen_epsilon=30,
+        screen_epsilon=16,
         expected_nodes=len(DATA),
     )
     server = ServerApp()

@@ -52,7 +52,13 @@ def test_constant_and_rare_columns_get_usable_scales():
 
 @pytest.mark.parametrize(
     ("odd", "absurd"),
-    [(["10"], False), (["3", "255"], True), (["-1", "2"], True), (["seven"], True)],
+    [
+        (["10"], False),
+        (["3", "255"], True),
+        (["-1", "2"], True),
+        (["seven"], True),
+        (list(map(str, range(0, 999, 20))), True),
+    ],
 )
 def test_labels_are_absurd_only_far_from_the_others(odd, absurd):
     held = {str(i): DIGITS for i in range(8)} | {"odd": odd}
@@ -64,11 +70,21 @@ def test_labels_are_absurd_only_far_from_the_others(odd, absurd):
     [
         [[str(label)] for label in range(0, 1000, 9)],
         [["1"]] * 8 + [["-1"]] * 2,
+        [["0", "1"]] * 15 + [["-1", "0", "1"]] * 5,
         [["cat", "dog"]] * 5 + [["axolotl"]],
     ],
 )
 def test_rare_classes_are_not_absurd(held):
     assert not absurd_labels({str(i): labels for i, labels in enumerate(held)})
+
+
+@pytest.mark.parametrize(("exponent", "size"), [(1, 1), (1, 30), (2, 30)])
+def test_a_long_tail_of_classes_is_not_absurd(exponent, size):
+    odds = 1 / np.arange(1, 1001) ** exponent
+    draws = np.random.default_rng(0).choice(1000, (100, size), p=odds / odds.sum())
+    held = {str(i): set(map(str, labels)) for i, labels in enumerate(draws)}
+    assert not absurd_labels(held)
+    assert list(absurd_labels(held | {"odd": ["1", "1000000"]})) == ["odd"]
 
 
 def test_numbers_sort_by_value_and_words_follow():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.nodes import Nodes, shards
 
-from flwr_robust import Neural, RobustFedAvg, ScreeningError, Verdict
+from flwr_robust import Neural, Paper, RobustFedAvg, ScreeningError, Verdict
 from flwr_robust.server import waiting
 
 
@@ -69,6 +69,35 @@ def test_admission_leaves_the_other_nodes_in_peace():
     nodes.received.clear()
     assert nodes.judgement(strategy.screen(nodes), 12).trusted
     assert set(nodes.received["get_properties"]) == {12}
+
+
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_crowd_of_latecomers_cannot_outvote_the_trusted(reused):
+    *data, (x, y) = shards(14, poisoned=range(6, 13))
+    nodes, strategy = Nodes([*data, (x[:, :7], y)]), RobustFedAvg(seed=0)
+    nodes.offline = set(range(6, 14))
+    verdict = strategy.screen(nodes)
+    nodes.offline.clear()
+    verdict = (RobustFedAvg(verdict=verdict) if reused else strategy).screen(nodes)
+    assert nodes.untrusted(verdict) == set(range(6, 14))
+    assert "misshapen" in nodes.judgement(verdict, 13).reason
+
+
+def test_a_verdict_whose_ids_are_gone_still_bars_names(monkeypatch):
+    monkeypatch.setattr(waiting, "POLL", 0)
+    monkeypatch.setattr(waiting, "SETTLE", 0.1)
+    old = RobustFedAvg(seed=0).screen(Nodes(shards()))
+    clients = tuple(c.model_copy(update={"id": f"old-{c.id}"}) for c in old.clients)
+    nodes = Trickling(shards(poisoned=[7]))
+    nodes.offline = set(range(12))
+    nodes.train(RobustFedAvg(verdict=old.model_copy(update={"clients": clients})), rounds=1)
+    assert set(nodes.received["train"]) == set(range(12)) - {0, 1, 7}
+
+
+def test_rescreening_does_not_cut_deeper_each_time():
+    nodes = Nodes(shards(poisoned=()))
+    _, metrics = nodes.train(RobustFedAvg(method=Paper(steps=1), seed=0, rescreen_every=1), 3)
+    assert 0 < metrics[1]["screening-removed"] == metrics[3]["screening-removed"]
 
 
 def test_a_late_node_may_bring_a_new_class():

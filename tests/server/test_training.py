@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from flwr.common import ndarray_to_bytes
 from flwr.serverapp import strategy as flower
 from support.nodes import Nodes, digits, shards
 
 from flwr_robust import Neural, Paper, RobustFedAvg, Screened, ScreeningError, legacy
+from flwr_robust.server.updates import Update, vet
 
 
 def test_poisoned_nodes_neither_train_nor_evaluate(api):
@@ -125,6 +127,31 @@ def test_an_extra_metric_does_not_end_the_run():
     nodes.tamper[2] = lambda arrays, count, metrics: (arrays, count, {"extra": 1.0})
     _, metrics = nodes.train(RobustFedAvg(seed=0))
     assert metrics[2]["screening-dropped-replies"] == 1
+
+
+def test_a_missing_legacy_metric_does_not_end_the_run():
+    nodes = Nodes(shards(), api="legacy")
+    nodes.tamper = dict.fromkeys(range(11), lambda arrays, count, _: (arrays, count, {"loss": 1.0}))
+    strategy = legacy.RobustFedAvg(
+        seed=0, fit_metrics_aggregation_fn=lambda rows: {"loss": sum(m["loss"] for _, m in rows)}
+    )
+    assert nodes.train(strategy, rounds=1)[1][1]["loss"] == 9
+
+
+def test_infinities_that_the_model_has_may_come_back():
+    mask = ndarray_to_bytes(np.array([0, -np.inf]))
+    spread = ndarray_to_bytes(np.array([-np.inf, -np.inf]))
+    updates = [Update("a", {"mask": mask}, []), Update("b", {"mask": spread}, [])]
+    assert vet(updates, {"mask": mask}) == [True, False]
+
+
+def test_a_start_that_will_not_run_is_pointed_out(caplog):
+    class Saving(flower.FedAvg):
+        def start(self, *args, **kwargs):
+            raise AssertionError
+
+    Nodes(shards()).train(Screened(Saving(), seed=0), rounds=1)
+    assert "Saving.start() is not called" in caplog.text
 
 
 def test_needing_more_nodes_than_are_trusted_is_an_error(api):

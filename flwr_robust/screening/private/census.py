@@ -49,9 +49,14 @@ class Headcount:
     def __post_init__(self) -> None:
         count_scales(self.shape)
 
+    # The rest of an outline is private.
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ()
+
     @property
     def examples(self) -> int:
-        """Unknown: a client's size is as private as the rest."""
         return 0
 
     @property
