@@ -7,7 +7,8 @@ from flwr.app import Context
 from flwr.common.logger import log
 from flwr.serverapp import Grid, ServerApp
 
-from flwr_robust.harness.federation import Federation
+from flwr_robust.errors import SettingsError
+from flwr_robust.harness.federation import MIN_CLIENTS, Federation
 from flwr_robust.harness.roll_call import roll_call
 from flwr_robust.harness.simulation import Simulation
 from poisoned_federation.config import settings_of
@@ -19,6 +20,10 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     data_dir, device, out = (str(context.run_config[key]) for key in ("data-dir", "device", "out"))
     node_ids = roll_call(grid)
+    if len(node_ids) < MIN_CLIENTS:
+        raise SettingsError(
+            f'{len(node_ids)} nodes are too few. Add --federation-config "num-supernodes=50".'
+        )
     settings = settings_of(context, len(node_ids))
     federation = Federation.load(settings, data_dir)
     result = Simulation(settings, federation, grid, node_ids, device=device).run()
