@@ -6,8 +6,6 @@ from flwr_robust.discriminators.features import class_sums
 from flwr_robust.discriminators.samples import Samples
 from flwr_robust.protocol.linear import ClassSums, Summarise
 
-REQUESTS = (Summarise,)
-
 
 def answer(request: Summarise, samples: Samples) -> ClassSums:
     schema = request.data

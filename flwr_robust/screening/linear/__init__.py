@@ -5,7 +5,8 @@ reference    class means and a whitening, fitted to the clients that look ordina
 splits       the directions along which one class falls apart
 projections  every cell, measured against a reference that its client had no part in
 calibration  from measurements to z-scores, by the spread among the clients themselves
-evidence     the four tests
+labelling    two tests for wrong labels
+patterns     two tests for triggers and other foreign data
 panel        refitting until the suspects settle, and judging others against the result
 reasons      findings in words
 """

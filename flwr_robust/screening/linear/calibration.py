@@ -12,6 +12,7 @@ from scipy import special, stats
 from flwr_robust.screening.arrays import Array
 
 PRIOR = 4
+"""A group's scale is drawn towards that of all groups as if by this many measurements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ def calibrate(
     for step in range(12):
         weights = votes * bulk
         deviations = values - by_group(values, weights * precision, 2)
-        if step >= 4:
+        if step >= 4:  # the bulk has had time to grow, so choose the likeliest n0
             fit = candidates[:, bulk]
             misfit = np.log(fit @ deviations[bulk] ** 2 + 1e-30) - np.log(fit).mean(axis=1)
             precision = candidates[np.argmin(misfit.round(6))]

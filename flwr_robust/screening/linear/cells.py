@@ -71,4 +71,4 @@ class Cells:
     def keys(self) -> Array:
         """A number for each client that depends on its features alone, to sort and deal by."""
         lengths = np.einsum("ij,ij->i", self.mean, self.mean).astype(float)
-        return np.bincount(self.client, self.share * lengths).astype(np.float32)
+        return np.bincount(self.client, self.share * lengths)

@@ -10,6 +10,9 @@ import numpy as np
 
 from flwr_robust.screening.arrays import Array
 
+TAIL = 1.3
+"""Raises the threshold of a statistic that one odd but honest sample can dominate."""
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:

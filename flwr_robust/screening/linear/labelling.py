@@ -5,22 +5,20 @@ from scipy.special import expit
 
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.linear.calibration import Calibrated, calibrate
-from flwr_robust.screening.linear.evidence import Evidence, deviation
+from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation
 from flwr_robust.screening.linear.projections import Projections
 
 LEAST_LEAN = 0.25
 """The smallest lean that counts, in standard deviations of one sample."""
 GROUP_SHARE = 0.04
 """So many clients making the same confusions are an attack, and lower the threshold."""
-TAIL = 1.3
-"""An allowance for the long tail of honest samples that do resemble another class."""
-CREACH = 2.0
-NOM = 1.5
+CONVICTED = 0.03
+"""The trust of a client whose last score was about 1."""
 
 
 def mislabelled(cells: Projections, level: float) -> Evidence:
     """Do a client's samples lean towards other classes than their own, whichever they are?"""
-    votes = cells.vote * cells.trust**0.25
+    votes = cells.vote * cells.trust**0.25  # suspects count for less
     lean = calibrate(cells.toward.mean(axis=1), cells.size, votes, cells.label)
     pooled = _pool(cells, lean.effect, lean.precision, np.ones_like(votes), reach=2.5)
     threshold = pooled.critical(level / cells.members.sum())
@@ -36,12 +34,12 @@ def relabelled(cells: Projections, level: float, rate: float, convicted: Array) 
     overall = leans.mean(axis=1) / deviation(leans[cells.trust > 0].mean(axis=1))
     z = np.maximum(
         cells.total(overall * root) / np.sqrt(cells.total(cells.precision) + 1e-12),
-        cells.worst(leans.max(axis=1)) - NOM,
+        cells.worst(leans.max(axis=1)) - 1.5,  # the largest of many is higher by chance
     )
     for _ in range(4):
         suspicion = cells.members * expit(3 * (z - 2))
         aimed, gain = _aim(cells, leans, suspicion[cells.client] * root)
-        pooled = _pool(cells, aimed / root, cells.precision, gain, reach=CREACH)
+        pooled = _pool(cells, aimed / root, cells.precision, gain, reach=2)
         z = pooled.z
 
     members = cells.members.sum()
@@ -65,13 +63,14 @@ def _leans(cells: Projections) -> Array:
     """
     distance, usual = np.array([cells.distance, cells.usual], np.float32)[..., None]
     leans = cells.toward / np.sqrt(np.maximum((distance - cells.toward**2) / usual, 1))
-    scales, member = np.zeros_like(leans), cells.trust > 0
+    scales = np.zeros_like(leans)
     for rows in cells.by_class:
-        peers = rows[cells.trust[rows] >= min(0.03, np.median(cells.trust[rows][member[rows]]))]
+        trust = cells.trust[rows]
+        peers = rows[trust >= min(CONVICTED, np.median(trust[trust > 0]))]
         leans[rows] -= np.median(leans[peers], axis=0)
         leans[rows] *= np.sqrt(cells.precision[rows, None])
         scales[rows] = deviation(leans[peers])
-    return np.asarray(leans / np.maximum(scales, np.median(scales[member])))
+    return np.asarray(leans / np.maximum(scales, np.median(scales[cells.trust > 0])))
 
 
 def _aim(cells: Projections, leans: Array, say: Array) -> tuple[Array, Array]:

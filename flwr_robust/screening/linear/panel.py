@@ -14,10 +14,13 @@ from flwr_robust.screening.linear.projections import project
 from flwr_robust.screening.linear.reasons import UNTESTED, explain
 
 SEATS = 500
+SUSPECT = 0.65
+"""The score past which a client is set aside while the reference is fitted."""
 REFITS = 2
 SETTLED = 0.04
-SUSPECT = 0.65
+"""Refitting stops once no more than this share of the panel would change sides."""
 ROOM = 2**25
+"""The most values in one array of cells by classes, or by features."""
 
 
 @dataclass(frozen=True, eq=False)

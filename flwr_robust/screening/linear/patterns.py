@@ -3,23 +3,22 @@
 import numpy as np
 
 from flwr_robust.screening.linear.calibration import calibrate
-from flwr_robust.screening.linear.evidence import Evidence, deviation
+from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation
 from flwr_robust.screening.linear.projections import Projections
 
 LEAST_SHIFT = 1.5
 """The smallest shift of a cell along a split that counts, in deviations of one sample."""
 LEAST_MASS = 5.5
 """A shift times its cell's count, in the usual split's deviations, that one odd sample can make."""
-SREACH = 3.5
-SBORROW = 0.5
 
+LEAST_SURPLUS = 2.5
+"""The smallest surplus of squared distance that counts, as a multiple of a usual cell's..."""
 LEAST_DISTANCE = 0.15
-"""The smallest squared distance of a cell that counts, as a share of one sample's."""
-LEAST_EXCESS = 20
-"""An excess squared distance, in samples' worth, that one odd sample can make."""
+"""...and of one sample's."""
+LEAST_TOTAL = 20
+"""A surplus times its cell's count that one odd sample can make."""
 STYLE = 3
 """How many times the usual squared distance a client's own style may excuse."""
-LTAIL = 1.3
 
 
 def marked(cells: Projections, level: float) -> Evidence:
@@ -32,7 +31,7 @@ def marked(cells: Projections, level: float) -> Evidence:
     groups = (cells.label[:, None] * directions + np.arange(directions)).ravel()
     shifts = cells.split.ravel()
     sizes, votes = cells.size.repeat(directions), cells.vote.repeat(directions)
-    split = calibrate(shifts, sizes, votes, groups, reach=SREACH, borrow=SBORROW)
+    split = calibrate(shifts, sizes, votes, groups, reach=3.5, borrow=0.5)
     threshold = split.critical(level / np.sum(votes > 0))
     scores = np.minimum(split.z / threshold, split.effect / LEAST_SHIFT)
 
@@ -55,9 +54,9 @@ def strange(cells: Projections, level: float) -> Evidence:
     far = calibrate(excess, cells.size, cells.vote, cells.label)
     surplus = np.maximum(np.expm1(excess), 0)
     hurdles = [
-        far.z / (LTAIL * far.critical(level / np.sum(cells.vote > 0))),
-        np.sqrt(surplus / 2.5),
+        far.z / (TAIL * far.critical(level / np.sum(cells.vote > 0))),
+        np.sqrt(surplus / LEAST_SURPLUS),
         np.sqrt(surplus / cells.precision / LEAST_DISTANCE),
-        np.sqrt(surplus * cells.size / LEAST_EXCESS),
+        np.sqrt(surplus * cells.size / LEAST_TOTAL),
     ]
     return Evidence(cells.worst(np.min(hurdles, axis=0)), far.z)

@@ -11,6 +11,7 @@ from flwr_robust.screening.linear.cells import Cells
 RIDGE = 0.15
 """The ridge, relative to each feature's variance, when there are as many cells as features."""
 FLOOR = 0.5
+"""The share of the mean variance added to each, so that no quiet feature is blown up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,11 @@ class Reference:
     def fit(
         cls, cells: Cells, say: Array, precision: Array, ordinary: Array, *, rough: bool
     ) -> "Reference":
-        """Average cells by their `say`, and whiten by the `ordinary` cells' covariance."""
+        """Average cells by their `say`, and whiten by the `ordinary` cells' covariance.
+
+        Among few cells, whitening hides two poisoned clients behind each other. A `rough` fit,
+        for use before anyone is suspected, whitens less the fewer cells there are.
+        """
         totals = np.bincount(cells.label, say)[cells.label]
         part = (say / np.where(totals > 0, totals, 1)).astype(np.float32)
         means = np.array([part[rows] @ cells.mean[rows] for rows in cells.by_class])
@@ -45,7 +50,6 @@ def _whitening(rows: Array, rough: bool) -> Array:
     count, width = max(len(rows), 1), rows.shape[1]
     covariance = rows.T @ rows / count
     variances = covariance.diagonal()
-    # The mean variance keeps a feature that hardly ever varies from being magnified without end.
     scarcity = width / count * (1 + 2 * width / count if rough else 1)
     ridge = (variances + FLOOR * variances.mean() + 1e-12) * (RIDGE * scarcity + 1e-3)
     factor = linalg.cholesky(covariance + np.diag(ridge), check_finite=False)

@@ -6,8 +6,10 @@ from scipy import linalg
 from flwr_robust.screening.arrays import Array
 
 DIRECTIONS = 2
-CAP = 1.5
-TIGHT = 3
+LONGEST = 1.5
+"""A residual longer than this many medians is shortened, lest it choose a direction alone."""
+HANDICAP = 3
+"""The most that an end's spread may scale its votes by."""
 
 
 def split_directions(rows: Array, whitened_by: Array, total: int) -> Array:
@@ -25,7 +27,7 @@ def split_directions(rows: Array, whitened_by: Array, total: int) -> Array:
     gram += own.T @ undo
 
     lengths = np.sqrt(gram.diagonal()) + 1e-12
-    damping = np.minimum(1, CAP * np.median(lengths) / lengths)[:, None]
+    damping = np.minimum(1, LONGEST * np.median(lengths) / lengths)[:, None]
     shared = damping * gram * damping.T
     np.fill_diagonal(shared, 0)  # what a client has alone is not a direction
     top = (len(rows) - DIRECTIONS, len(rows) - 1)
@@ -50,5 +52,5 @@ def odd_end(position: Array, votes: Array, toward: Array, precision: Array) -> i
         return float(precision[end] @ np.sum(deviations**2, axis=1) / (end.sum() - 1)) + 1e-12
 
     measurable = min(high.sum(), (~high).sum()) > 4
-    handicap = np.clip(spread(high) / spread(~high), 1 / TIGHT, TIGHT) if measurable else 1
+    handicap = np.clip(spread(high) / spread(~high), 1 / HANDICAP, HANDICAP) if measurable else 1
     return 1 if votes[high].sum() <= handicap * votes[~high].sum() else -1
