@@ -21,11 +21,11 @@ SCREENING_SHARE = 0.4
 _SENSITIVITY = 2  # how far apart two gradients of norm 1 can be
 
 
-def public_schema(dataset: Dataset) -> PublicSchema | None:
-    """What no private census finds, and an operator supplies: words, and columns' units."""
+def public_schema(dataset: Dataset) -> PublicSchema:
+    """The labels, which a census misses at small budgets, and the units of a table's columns."""
     labels = dataset.class_names or range(dataset.num_classes)
     if dataset.train_x.ndim > 2:
-        return PublicSchema(labels=labels) if dataset.class_names else None
+        return PublicSchema(labels=labels)
     table = to_float(dataset.train_x).astype(np.float64)
     spread = np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
     return PublicSchema(labels=labels, centre=table.mean(axis=0).tolist(), scale=spread.tolist())

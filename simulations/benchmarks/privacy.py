@@ -3,6 +3,7 @@
     python simulations/benchmarks/privacy.py --data-dir DIR
 
 Run it again to resume. It prints a Markdown table of means over five seeds, and saves a figure.
+The list of labels is public, so no budget goes to a census.
 """
 
 from itertools import product
@@ -69,4 +70,6 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(main)
+    app()
