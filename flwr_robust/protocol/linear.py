@@ -30,7 +30,7 @@ class Summarise(Request[ClassSums]):
         held = classes.size
         if (classes.shape, counts.shape, sums.shape) != ((held,), (held,), (held, WIDTH)):
             raise DataError(f"it is misshapen: each class needs a count and {WIDTH} sums")
-        if (classes.dtype, counts.dtype, sums.dtype) != (np.int64, np.int64, np.float32):
+        if [array.dtype.name for array in (classes, counts, sums)] != ["int64", "int64", "float32"]:
             raise DataError("its arrays are of the wrong types")
         if not held or classes[0] < 0 or classes[-1] >= len(self.data.labels):
             raise DataError("its classes are not among those agreed")

@@ -7,7 +7,7 @@ honest clients differ by however many samples they have, as writers or hospitals
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from flwr_robust.screening.arrays import Array
 
@@ -31,7 +31,7 @@ class Calibrated:
     def critical(self, level: float) -> Array:
         """Return the z that an honest measurement exceeds with probability `level`."""
         distinct, index = np.unique(self.freedom, return_inverse=True)
-        return np.asarray(stats.t.isf(level, distinct)[index])
+        return np.asarray(-special.stdtrit(distinct, level)[index])
 
 
 def precisions(sizes: Array, typical: float) -> Array:
@@ -61,7 +61,7 @@ def calibrate(
     z = values * np.sqrt(precision)
     bulk = voting & (z <= max(0, np.quantile(z[voting], 0.5, method="higher")))
     # The variance that a normal distribution keeps when it is cut off at `reach`.
-    density = stats.norm.pdf(reach) / stats.norm.cdf(reach)
+    density = np.exp(-(reach**2) / 2) / np.sqrt(2 * np.pi) / special.ndtr(reach)
     kept = 1 - reach * density - density**2
 
     def by_group(terms: Array, weights: Array, prior: float) -> Array:

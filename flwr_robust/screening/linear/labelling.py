@@ -10,7 +10,7 @@ from flwr_robust.screening.linear.projections import Projections
 
 LEAST_LEAN = 0.25
 """The smallest lean that counts, in standard deviations of one sample."""
-GROUP_SHARE = 0.04
+GROUP_SHARE = 0.06
 """So many clients making the same confusions are an attack, and lower the threshold."""
 CONVICTED = 0.03
 """The trust of a client whose last score was about 1."""
@@ -25,11 +25,15 @@ def mislabelled(cells: Projections, level: float) -> Evidence:
     return Evidence(np.minimum(pooled.z / threshold, pooled.effect / LEAST_LEAN), lean.z)
 
 
-def relabelled(cells: Projections, level: float, rate: float, convicted: Array) -> Evidence:
+def relabelled(cells: Projections, level: float, general: Array, pattern: Array) -> Evidence:
     """Do they lean towards the very classes that other suspects' samples lean towards?
 
     Suspects point out the confusions, and the confusions point out suspects, in turn.
+    `general` and `pattern` are the clients' scores on the other tests.
     """
+    members = cells.members.sum()
+    if 2 * members < len(cells.by_class):  # the errors of so many means would pass for confusions
+        return Evidence(np.zeros(cells.clients), np.zeros_like(cells.size))
     leans, root = _leans(cells), np.sqrt(cells.precision)
     overall = leans.mean(axis=1) / deviation(leans[cells.trust > 0].mean(axis=1))
     z = np.maximum(
@@ -42,16 +46,19 @@ def relabelled(cells: Projections, level: float, rate: float, convicted: Array) 
         pooled = _pool(cells, aimed / root, cells.precision, gain, reach=2)
         z = pooled.z
 
-    members = cells.members.sum()
     threshold = TAIL * pooled.critical(level / members)
-    group = cells.members & (z > pooled.critical(level / 4))
-    if group.sum() >= max(4, GROUP_SHARE * members):
-        # Cut where a client becomes likelier to be one of the group, within the tolerated rate.
+    # An attack is a group that outnumbers its own fringe, unlike the tail of honest styles.
+    unexplained = cells.members & (pattern <= np.maximum(1, z / threshold))
+    group = unexplained & (z > pooled.critical(level / 4))
+    fringe = unexplained & ~group & (z > 2)
+    if group.sum() >= max(4, GROUP_SHARE * members, fringe.sum()):
+        # Cut where a client becomes likelier to be one of the group, within reason.
         expected = np.sqrt(cells.total(cells.precision * gain**2)) + 1e-9
         expected *= np.median(z[group] / expected[group])
-        odds = np.sum(cells.members & ~convicted) / (1 + np.sum(group & ~convicted))
+        free = cells.members & (np.maximum(general, pattern) <= 1)
+        odds = (1 + free.sum()) / (1 + np.sum(group & free))
         even = expected / 2 + np.log(odds) / expected
-        threshold = np.clip(even, pooled.critical(rate), threshold)
+        threshold = np.clip(even, pooled.critical(2 * level), threshold)
     return Evidence(np.minimum(z / threshold, pooled.effect / LEAST_LEAN), aimed)
 
 
@@ -76,14 +83,14 @@ def _leans(cells: Projections) -> Array:
 def _aim(cells: Projections, leans: Array, say: Array) -> tuple[Array, Array]:
     """Return each cell's lean towards the class that the others' favour, and their mean lean."""
     aimed, gain = np.zeros((2, len(leans)))
+    chance = np.sqrt(2 * np.log(len(cells.by_class)))  # the largest of so many z-scores
     for rows in cells.by_class:
         own = say[rows, None] * leans[rows]
         terms = say[rows] * [say[rows], np.sqrt(cells.precision[rows])]
         energy, mass = np.maximum(terms.sum(axis=1, keepdims=True) - terms, 1e-9)
         others = (own.sum(axis=0) - own) / np.sqrt(energy)[:, None]
         aimed[rows] = leans[rows, others.argmax(axis=1)]
-        # The largest of several z-scores is about 2 by chance alone.
-        gain[rows] = np.maximum(others.max(axis=1) - 2, 0.01) * np.sqrt(energy) / mass
+        gain[rows] = np.maximum(others.max(axis=1) - chance, 0.01) * np.sqrt(energy) / mass
     return aimed, gain
 
 

@@ -86,6 +86,6 @@ def _findings(
         return [UNTESTED] * cells.clients
     level = rate / 4
     evidence = {test.__name__: test(measured, level) for test in (mislabelled, marked, strange)}
-    convicted = np.max([found.scores for found in evidence.values()], axis=0) > 1
-    evidence["relabelled"] = relabelled(measured, level, rate, convicted)
+    pattern = np.maximum(evidence["marked"].scores, evidence["strange"].scores)
+    evidence["relabelled"] = relabelled(measured, level, evidence["mislabelled"].scores, pattern)
     return explain(measured, evidence, labels)

@@ -80,17 +80,20 @@ def project(cells: Cells, trust: Array, *, rough: bool = False) -> Projections |
         basis = learning & ordinary
         say = learning * precision * vote * trust
         reference = Reference.fit(cells, say, precision, basis, rough=rough)
-        means, known = reference.means, np.bincount(cells.label, learning) >= 2
+        means = reference.means @ reference.whitening
+        known = np.bincount(cells.label, learning) >= 2
         nearness = _nearness(means) * known
-        products = reference.residuals @ means.T
+        needed = member | held_out
+        whitened, place = reference.residuals(cells, needed), np.cumsum(needed) - 1
+        products = whitened @ means.T
 
         for label in np.flatnonzero(known):
-            rows = cells.by_class[label]
+            rows = cells.by_class[label][needed[cells.by_class[label]]]
             own, learn, vouch = held_out[rows], learning[rows], member[rows]
             if not own.any():
                 continue
-            residuals, tested = reference.residuals[rows], rows[own]
-            along = (products[rows] - products[rows, label, None]) * nearness[label]
+            residuals, tested = whitened[place[rows]], rows[own]
+            along = (products[place[rows]] - products[place[rows], label, None]) * nearness[label]
 
             size[tested] = 1 / (1 / cells.count[tested] + reference.uncertainty[label])
             distance[tested] = np.sum(residuals[own] ** 2, axis=1)

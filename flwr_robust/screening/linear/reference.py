@@ -16,10 +16,10 @@ FLOOR = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """Class means and every cell's residual from them, in units of the ordinary spread."""
+    """Class means, and the change of basis in which the spread around them is a unit sphere."""
 
     means: Array
-    residuals: Array
+    whitening: Array
     uncertainty: Array
     """The variance of each class's mean, as a multiple of one sample's."""
 
@@ -35,14 +35,15 @@ class Reference:
         totals = np.bincount(cells.label, say)[cells.label]
         part = (say / np.where(totals > 0, totals, 1)).astype(np.float32)
         means = np.array([part[rows] @ cells.mean[rows] for rows in cells.by_class])
-        residuals = cells.mean - means[cells.label]
-        whitening = _whitening(residuals[ordinary] * np.sqrt(precision[ordinary, None]), rough)
-        uncertainty = np.bincount(cells.label, part**2 / cells.count)
-        return cls(
-            means @ whitening,
-            linalg.blas.strmm(1, whitening, residuals.T, trans_a=1, overwrite_b=1).T,
-            uncertainty,
-        )
+        residuals = cells.mean[ordinary] - means[cells.label[ordinary]]
+        whitening = _whitening(residuals * np.sqrt(precision[ordinary, None]), rough)
+        return cls(means, whitening, np.bincount(cells.label, part**2 / cells.count))
+
+    def residuals(self, cells: Cells, rows: Array) -> Array:
+        """Return these cells' whitened residuals from their classes' means."""
+        residuals = cells.mean[rows] - self.means[cells.label[rows]]
+        product = linalg.blas.strmm(1, self.whitening, residuals.T, trans_a=1, overwrite_b=1)
+        return np.asarray(product.T)  # residuals @ whitening, at half the cost as it is triangular
 
 
 def _whitening(rows: Array, rough: bool) -> Array:
