@@ -14,6 +14,8 @@ EFFICIENCY = 0.37
 
 MIN_SCALE = 0.02
 """Outputs lie in [0, 1]. With many samples any difference is significant, but not important."""
+MIN_SAMPLE_SCALE = 0.2
+"""The least spread assumed of one sample's output, though most clients may show none."""
 
 
 def standout_scores(sums: Array, counts: Array, false_removal_rate: float) -> tuple[Array, Array]:
@@ -26,7 +28,9 @@ def standout_scores(sums: Array, counts: Array, false_removal_rate: float) -> tu
     centre, scale = shortest_interval(values)
     sizes = counts.sum(axis=1)
     allowance = np.sqrt(np.maximum(np.median(sizes) / sizes, 1))  # small clients are noisier
-    distances = np.abs(values - centre) / (max(scale, MIN_SCALE) * allowance)
+    scales = np.maximum(max(scale, MIN_SCALE) * allowance, MIN_SAMPLE_SCALE / np.sqrt(sizes))
+    # Trained outputs are near 0 or 1, so one misjudged sample moves a mean by 1/n. Forgive it.
+    distances = np.maximum(np.abs(values - centre) - 1 / sizes, 0) / scales
     oddest = (residuals * np.sign(values - centre)[:, None]).argmax(axis=1)
     return distances / step_up_threshold(distances, false_removal_rate), oddest
 

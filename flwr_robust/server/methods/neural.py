@@ -33,7 +33,6 @@ class Neural(TrainedMethod):
 
     name = "neural"
     rounds_a_step = 2
-    learning_rate: float = 3e-3
     false_removal_rate: float = 0.02
 
     def __post_init__(self) -> None:
