@@ -17,8 +17,9 @@ def pack(value: object) -> dict[str, bytes]:
 
     def plain(item: Any) -> object:
         if isinstance(item, np.ndarray):
-            key = f"array-{len(parts)}"
-            parts[key] = item.tobytes()
+            key = f"array-{len(parts)}" if item.size else "empty"
+            if item.size:  # Flower cannot count the bytes of a record that holds an empty value
+                parts[key] = item.tobytes()
             return {"$array": key, "dtype": item.dtype.str, "shape": item.shape}
         if isinstance(item, np.generic):
             return item.item()
@@ -39,7 +40,7 @@ def unpack(parts: Mapping[str, Any], *, finite: bool = True) -> Any:
         dtype = np.dtype(item["dtype"])
         if dtype.kind not in "biuf":
             raise DataError(f"arrays must be numeric, not {dtype}")
-        array = np.frombuffer(parts[item["$array"]], dtype).reshape(item["shape"])
+        array = np.frombuffer(parts.get(item["$array"], b""), dtype).reshape(item["shape"])
         if finite and not np.isfinite(array).all():
             raise DataError("it holds non-finite values")
         return array
