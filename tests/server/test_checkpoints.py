@@ -53,7 +53,9 @@ def test_the_result_of_a_resumed_run_is_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method", [Neural(steps=10), Paper(steps=10)], ids=lambda m: getattr(m, "name", m)
+    "method",
+    [Neural(steps=10, learning_rate=4e-3), Paper(steps=10)],
+    ids=lambda m: getattr(m, "name", m),
 )
 def test_a_many_round_screening_resumes_where_it_was(method, tmp_path):
     whole = RobustFedAvg(method=method, seed=0).screen(Nodes(shards()))

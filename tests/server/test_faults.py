@@ -67,7 +67,7 @@ def test_a_bad_gradient_leaves_its_node_out(gradient, reason):
             ]
 
     nodes = Faulty(shards())
-    verdict = RobustFedAvg(method=Neural(steps=10), seed=0).screen(nodes)
+    verdict = RobustFedAvg(method=Neural(steps=10, learning_rate=4e-3), seed=0).screen(nodes)
     assert nodes.untrusted(verdict) == {0, 1, 7}
     assert reason in nodes.judgement(verdict, 7).reason
 

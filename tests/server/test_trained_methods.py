@@ -97,14 +97,14 @@ def test_identical_clients_are_all_kept(method):
 
 def test_neural_stops_when_nobody_stands_out_and_paper_does_not():
     data = shards(40, poisoned=(), size=40)
-    neural = RobustFedAvg(method=Neural(steps=10), seed=0).screen(Nodes(data))
+    neural = RobustFedAvg(method=Neural(steps=10, learning_rate=4e-3), seed=0).screen(Nodes(data))
     printed = RobustFedAvg(method=Paper(steps=3), seed=0).screen(Nodes(data))
     assert neural.counts()["removed"] == 0
     assert 0 < printed.counts()["removed"] <= 16
 
 
 def test_neural_warns_at_its_cap(caplog):
-    verdict = RobustFedAvg(method=Neural(alpha=0.05, steps=10), seed=0).screen(Nodes(shards()))
+    verdict = RobustFedAvg(method=Neural(alpha=0.05), seed=0).screen(Nodes(shards()))
     assert verdict.counts()["removed"] == 1
     assert "cap" in verdict.warnings[0]
     assert verdict.warnings[0] in caplog.text
@@ -119,6 +119,6 @@ def test_a_users_discriminator_is_used():
         return torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(288, outputs))
 
     nodes = Nodes(shards(), discriminator=convolutional)
-    verdict = RobustFedAvg(method=Neural(steps=10), seed=0).screen(nodes)
+    verdict = RobustFedAvg(method=Neural(steps=10, learning_rate=4e-3), seed=0).screen(nodes)
     assert set(built) == {((1, 8, 8), 10)}
     assert nodes.untrusted(verdict) == {0, 1}

@@ -55,7 +55,9 @@ def test_a_claimed_size_buys_no_weight(api, weighting):
 
 
 @pytest.mark.parametrize(
-    "method", ["linear", Neural(steps=8), Paper(steps=2)], ids=lambda m: getattr(m, "name", m)
+    "method",
+    ["linear", Neural(steps=8, learning_rate=4e-3), Paper(steps=2)],
+    ids=lambda m: getattr(m, "name", m),
 )
 def test_both_apis_reach_the_same_verdict(method):
     current = RobustFedAvg(method=method, seed=3).screen(Nodes(shards()))
