@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from flwr.app import ConfigRecord, Message
+from flwr.app import Message
 from flwr.serverapp import Grid
 
 
@@ -62,14 +62,8 @@ class MeteredGrid(GridView):
             return []
         replies = list(super().send_and_receive(messages, timeout=timeout))
         contents = (message.content for message in (*messages, *replies) if message.has_content())
-        size = sum(_size(record) for content in contents for record in content.values())
+        size = sum(record.count_bytes() for content in contents for record in content.values())
         self.traffic = Traffic(self.traffic.messages + len(messages), self.traffic.bytes + size)
         self._rounds += 1
         self._on_round(self._rounds)
         return replies
-
-
-def _size(record: Any) -> int:
-    if isinstance(record, ConfigRecord):  # its own count fails on an empty value
-        record = ConfigRecord({key: value for key, value in record.items() if value})
-    return int(record.count_bytes())

@@ -15,7 +15,7 @@ from flwr_robust.cli.runtime import progress_bar
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.sweeps.runner import run_sweep
 
-SEEDS = range(100, 105)
+SEEDS = 5
 MEASURES = ("test_accuracy", "attack_accuracy", "poisoned_kept", "honest_kept")
 
 Cases = dict[str, dict[str, Any]]
@@ -32,21 +32,25 @@ TRAINED: Cases = {**FLIPS, "label flip": {}, "backdoor": {"attack": "backdoor"}}
 
 
 def main(
-    defense: str = "linear", data_dir: Path = Path("data"), out: Path = Path("runs/model-quality")
+    defense: str = "linear",
+    first_seed: int = 100,
+    data_dir: Path = Path("data"),
+    out: Path = Path("runs/model-quality"),
 ) -> None:
     cases = LINEAR if defense == "linear" else TRAINED
-    rows = [(case, name) for case in cases for name in (defense, "oracle", "none")]
+    rows = [(case, name) for case in cases for name in (defense, "oracle")]
+    rows.append((rows[-1][0], "none"))  # shows that the backdoor works
     plans = [
         Settings(dataset="mnist", clients=250, defense=name, seed=seed, **cases[case])
         for case, name in rows
-        for seed in SEEDS
+        for seed in range(first_seed, first_seed + SEEDS)
     ]
     with progress_bar() as progress:
         measures = iter(run_sweep(plans, out, Runtime(data_dir=data_dir), progress=progress))
     print("| case | defence |", " | ".join(name.replace("_", " ") for name in MEASURES), "|")
     print("| --- | --- |" + " ---: |" * len(MEASURES))
     for case, name in rows:
-        runs = [next(measures) for _ in SEEDS]
+        runs = [next(measures) for _ in range(SEEDS)]
         means = (f"{mean(run[measure] or 0 for run in runs):.2%}" for measure in MEASURES)
         print(f"| {case} | `{name}` |", " | ".join(means), "|")
 

@@ -1,6 +1,9 @@
 """Whole simulations on digits."""
 
+import re
+import runpy
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,6 +124,14 @@ def test_a_seed_fixes_a_run_with_the_users_own_model_attack_and_defence():
 def test_a_model_that_cannot_train_is_an_error_and_not_a_result():
     with pytest.raises(FlwrRobustError, match="shapes cannot be multiplied"):
         run(model="own:broken", defense="none")
+
+
+def test_the_manuals_example_runs(tmp_path, capsys):
+    page = (Path(__file__).parents[2] / "docs/simulation.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (script := tmp_path / "example.py").write_text(code)
+    runpy.run_path(str(script), run_name="__main__")
+    assert float(capsys.readouterr().out) > 0.7
 
 
 def test_private_gradients_are_clipped_and_noised_for_the_busiest_client():
