@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a folder for finished runs")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--match", default="", help="only rows whose data contain this text")
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, help="in place of the published seeds")
     options = parser.parse_args()
     logging.getLogger("flwr").setLevel(logging.ERROR)
     options.out.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,8 @@ def main() -> None:
         print("| --- | --- | --: | --: | --: | --- |")
         for case in TABLES[name]:
             if options.match in case.data:
-                seeds = range(options.first_seed, options.first_seed + case.seeds)
+                first = case.first_seed if options.first_seed is None else options.first_seed
+                seeds = range(first, first + case.seeds)
                 runs = [remembered(case, seed, options.data_dir, options.out) for seed in seeds]
                 print(row(case, runs), flush=True)
 

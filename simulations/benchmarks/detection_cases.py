@@ -30,6 +30,7 @@ class Case:
     settings: dict[str, Any]
     limit: float | None
     seeds: int = 5
+    first_seed: int = 100
     min_class_count: int = 1
 
 
@@ -90,7 +91,7 @@ def _few_clients() -> list[Case]:
             case(data, "label-flip", 0, poison_rate=0.3, **federation),
             case(data, "backdoor", 0, poison_rate=0.1, **federation),
         ]
-    return rows
+    return [replace(row, first_seed=200) for row in rows]  # 100 to 104 informed a constant here
 
 
 def _withheld(row: Case, count: int) -> Case:

@@ -13,7 +13,7 @@ LEAST_MASS = 5.5
 
 LEAST_SURPLUS = 2.5
 """The smallest surplus of squared distance that counts, as a multiple of a usual cell's..."""
-LEAST_DISTANCE = 0.15
+LEAST_DISTANCE = 0.05
 """...and of one sample's."""
 LEAST_TOTAL = 20
 """A surplus times its cell's count that one odd sample can make."""
