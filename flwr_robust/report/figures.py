@@ -43,7 +43,7 @@ def panels(path: Path, title: str, rows: int, columns: int) -> Iterator[Any]:
         for panel in axes.flat:
             handles, labels = panel.get_legend_handles_labels()
             entries.update(zip(labels, handles, strict=True))
-        figure.legend(entries.values(), entries, loc="outside right upper")
+        figure.legend(entries.values(), entries, loc="outside right center")
         figure.suptitle(title)
         with atomic_path(path) as draft:
             figure.savefig(draft)

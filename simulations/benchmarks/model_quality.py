@@ -20,8 +20,8 @@ MEASURES = ("test_accuracy", "attack_accuracy", "poisoned_kept", "honest_kept")
 
 Cases = dict[str, dict[str, Any]]
 FLIPS: Cases = {
-    "label flip, gamma = 1, rate 0.5": {"gamma": 1, "poison_rate": 0.5},
     "label flip, 5 samples": {"samples": 5},
+    "label flip, gamma = 1, rate 0.5": {"gamma": 1, "poison_rate": 0.5},
 }
 LINEAR: Cases = {
     **FLIPS,
