@@ -14,7 +14,7 @@ from flwr_robust.protocol.private import (
     Tally,
 )
 from flwr_robust.screening.private.census import LABEL_RANGE, Headcount
-from flwr_robust.screening.private.disputes import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
+from flwr_robust.screening.private.parts import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
 
 
 def introduce(name: str, samples: Samples, noise: Noise | None) -> PrivateIntroduction:

@@ -16,7 +16,7 @@ from flwr_robust.discriminators.network import Batches
 from flwr_robust.discriminators.samples import Samples, standardise
 from flwr_robust.errors import DataError
 from flwr_robust.screening.arrays import Array
-from flwr_robust.screening.private.disputes import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
+from flwr_robust.screening.private.parts import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
 from flwr_robust.screening.schema import Schema
 
 

@@ -11,7 +11,7 @@ from flwr_robust.baselines.delegating import Aggregate, Delegating
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.defenses import learning_rate
 from flwr_robust.harness.settings import Settings
-from flwr_robust.harness.traffic import GridView
+from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort, decayed
 
 
@@ -42,7 +42,7 @@ class Scheduled(Delegating):
         if len(members) < self._needed:  # Flower would wait for more
             return []
         config["learning-rate"] = decayed(learning_rate(settings), server_round, settings.rounds)
-        return super().configure_train(server_round, arrays, config, GridView(grid, members))
+        return super().configure_train(server_round, arrays, config, SomeNodes(grid, members))
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
         replies = sorted(replies, key=lambda r: self._partitions.get(r.metadata.src_node_id, -1))

@@ -1,10 +1,12 @@
 """Views of a Grid: one that shows only some nodes, and one that counts what crosses it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+
+from flwr_robust.server.views import GridView
 
 
 class Traffic(NamedTuple):
@@ -14,38 +16,18 @@ class Traffic(NamedTuple):
     bytes: int = 0
 
 
-class GridView(Grid):
+class SomeNodes(GridView):
     """The given nodes of a Grid."""
 
     def __init__(self, grid: Grid, node_ids: Sequence[int]) -> None:
-        self._grid, self._node_ids = grid, node_ids
+        super().__init__(grid)
+        self._node_ids = node_ids
 
     def get_node_ids(self) -> list[int]:
         return list(self._node_ids)
 
-    @property
-    def run(self) -> Any:
-        return self._grid.run
 
-    def set_run(self, run: Any) -> None:
-        self._grid.set_run(run)
-
-    def create_message(self, *args: Any, **kwargs: Any) -> Message:
-        return self._grid.create_message(*args, **kwargs)
-
-    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        return self._grid.push_messages(messages)
-
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        return self._grid.pull_messages(message_ids)
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterable[Message]:
-        return self._grid.send_and_receive(messages, timeout=timeout)
-
-
-class MeteredGrid(GridView):
+class MeteredGrid(SomeNodes):
     """Adds up the traffic, and tells `on_round` how many rounds of messages are done."""
 
     def __init__(

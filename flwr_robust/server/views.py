@@ -14,24 +14,11 @@ from flwr_robust.server.gate import Gate, shortage
 from flwr_robust.server.transport import ProxyTransport
 
 
-class TrustedGrid(Grid):
-    """A Grid for one call of an inner strategy."""
+class GridView(Grid):
+    """A Grid that sends through another. A subclass says which of its nodes to show."""
 
-    def __init__(self, grid: Grid, gate: Gate) -> None:
-        self._grid, self._gate = grid, gate
-        self._deadline = time.monotonic() + gate.wait
-        self._late_polls = 0
-
-    def get_node_ids(self) -> list[int]:
-        nodes = [node for node in self._grid.get_node_ids() if self._gate.may_train(str(node))]
-        # A strategy that lacks nodes polls for ever, and this is the only place to notice.
-        self._late_polls += time.monotonic() > self._deadline
-        if self._late_polls > 5:
-            raise shortage(len(nodes), "more")
-        return nodes
-
-    def get_nodes(self) -> Iterable[Any]:
-        return [node for node in self._grid.get_nodes() if self._gate.may_train(str(node.node_id))]
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
 
     @property
     def run(self) -> Any:
@@ -53,6 +40,27 @@ class TrustedGrid(Grid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
         return self._grid.send_and_receive(messages, timeout=timeout)
+
+
+class TrustedGrid(GridView):
+    """A Grid for one call of an inner strategy."""
+
+    def __init__(self, grid: Grid, gate: Gate) -> None:
+        super().__init__(grid)
+        self._gate = gate
+        self._deadline = time.monotonic() + gate.wait
+        self._late_polls = 0
+
+    def get_node_ids(self) -> list[int]:
+        nodes = [node for node in self._grid.get_node_ids() if self._gate.may_train(str(node))]
+        # A strategy that lacks nodes polls for ever, and this is the only place to notice.
+        self._late_polls += time.monotonic() > self._deadline
+        if self._late_polls > 5:
+            raise shortage(len(nodes), "more")
+        return nodes
+
+    def get_nodes(self) -> Iterable[Any]:
+        return [node for node in self._grid.get_nodes() if self._gate.may_train(str(node.node_id))]
 
 
 class TrustedClients(ClientManager):

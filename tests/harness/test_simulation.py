@@ -22,7 +22,7 @@ from flwr_robust.harness.privacy import noise_deviation, privatised, split_budge
 from flwr_robust.harness.roll_call import roll_call
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Runtime, Settings
-from flwr_robust.harness.traffic import GridView
+from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort
 from flwr_robust.screening.accounting import cost_of, epsilon_of
 
@@ -83,7 +83,7 @@ def test_removing_a_client_changes_nobody_elses_rounds_and_the_rate_decays():
     grid = LocalGrid(ClientApp(), num_nodes=50)
     strategy = Scheduled(FedAvg(), Settings(rounds=20), grid.node_ids)
     removed, rates = grid.node_ids[7], []
-    fewer = GridView(grid, [node for node in grid.node_ids if node != removed])
+    fewer = SomeNodes(grid, [node for node in grid.node_ids if node != removed])
     for server_round in range(1, 21):
         config = ConfigRecord()
         everyone, others = (

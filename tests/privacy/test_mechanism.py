@@ -17,7 +17,7 @@ from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate
 from flwr_robust.protocol.private import WIDTH, Census, Classify, Pool
 from flwr_robust.protocol.wire import Release, decode, encode
 from flwr_robust.screening.accounting import cost_of, epsilon_of
-from flwr_robust.screening.private.disputes import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
+from flwr_robust.screening.private.parts import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
 from flwr_robust.screening.schema import Schema
 
 

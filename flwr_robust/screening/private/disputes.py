@@ -7,11 +7,8 @@ import numpy as np
 
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.findings import Finding
+from flwr_robust.screening.private.parts import CLASS_PART, TOTAL_PART
 from flwr_robust.screening.standout import CORE, step_up_threshold
-
-# Each release adds a vector of norm at most 1 for each sample. These say how it is divided.
-COUNT_PART, FEATURE_PART = 0.28, 0.96
-TOTAL_PART, CLASS_PART = 0.8, 0.6
 
 NATURAL_SPREAD = 0.03
 """Honest clients' dispute rates differ by about this much, however many samples they have."""
