@@ -24,6 +24,8 @@ def bare_loop(settings: Settings, data_dir: str) -> dict[str, float]:
     for server_round in range(1, settings.rounds + 1):
         drawn = torch.randperm(len(federation))[: round(settings.fraction * len(federation))]
         cohort = [client for client in drawn.tolist() if not poisoned[client]]
+        if not cohort:
+            continue
         rate = decayed(LEARNING_RATE, server_round, settings.rounds)
         totals = [torch.zeros_like(parameter) for parameter in parameters]
         for client in cohort:
