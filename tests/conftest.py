@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -8,6 +9,12 @@ os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _flowers_log():
+    """The commands quieten Flower's log for the rest of their process."""
+    logging.getLogger("flwr").setLevel(logging.INFO)
 
 
 @pytest.fixture

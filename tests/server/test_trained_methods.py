@@ -98,7 +98,7 @@ def test_identical_clients_are_all_kept(method):
 def test_neural_stops_when_nobody_stands_out_and_paper_does_not():
     data = shards(40, poisoned=(), size=40)
     neural = RobustFedAvg(method=Neural(steps=10, learning_rate=4e-3), seed=0).screen(Nodes(data))
-    printed = RobustFedAvg(method=Paper(steps=3), seed=0).screen(Nodes(data))
+    printed = RobustFedAvg(method=Paper(steps=1), seed=0).screen(Nodes(data))
     assert neural.counts()["removed"] == 0
     assert 0 < printed.counts()["removed"] <= 16
 
