@@ -45,6 +45,11 @@ def case(dataset: str, attack: str, limit: float | None = None, **settings: Any)
     return Case(data, words, {"dataset": dataset, "attack": attack, **settings}, limit)
 
 
+def _fresh(row: Case) -> Case:
+    """Move to unused seeds a row whose results on the usual ones informed a constant."""
+    return replace(row, first_seed=200)
+
+
 def _targets() -> list[Case]:
     writers, table = {"clients": 250, "samples": 30}, {"clients": 60, "samples": 25}
     rows = [case(d, "none", 0, **skew) for d in GREY_AND_COLOUR for skew in ({}, {"gamma": 1})]
@@ -64,12 +69,15 @@ def _targets() -> list[Case]:
             case(data, "label-flip+backdoor", 0.02, poison_rate=0.3),
             case(data, "targeted-flip", 0.1),
         ]
-    return [
-        *rows,
+    styled = [
         case("writers", "none", 0, **writers),
         case("writers", "none", 0, clients=539),
         case("writers", "label-flip", 0.02, poison_rate=0.5, **writers),
         case("writers", "backdoor", 0.02, poison_rate=0.3, **writers),
+    ]
+    return [
+        *rows,
+        *map(_fresh, styled),
         case(CIFAR, "label-flip", 0.02),
         case(CIFAR, "label-flip", 0.02, gamma=1),
         case(CIFAR, "backdoor", 0.02, poison_rate=0.3),
@@ -91,7 +99,7 @@ def _few_clients() -> list[Case]:
             case(data, "label-flip", 0, poison_rate=0.3, **federation),
             case(data, "backdoor", 0, poison_rate=0.1, **federation),
         ]
-    return [replace(row, first_seed=200) for row in rows]  # 100 to 104 informed a constant here
+    return [*map(_fresh, rows)]
 
 
 def _withheld(row: Case, count: int) -> Case:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flwr_robust.screening.arrays import Array
+from flwr_robust.screening.linear.projections import Projections
 
 TAIL = 1.3
 """Raises the threshold of a statistic that one odd but honest sample can dominate."""
@@ -20,6 +21,15 @@ class Evidence:
 
     scores: Array
     cells: Array
+
+
+def style_allowance(cells: Projections) -> float:
+    """Raise a threshold where honest clients have styles, since some styles are rare and extreme.
+
+    They do if their differences take over a quarter off a cell's size. Few clients cannot show it.
+    """
+    kept = np.median((cells.precision / cells.size)[cells.trust > 0])
+    return 1.4 if kept < 0.75 and cells.members.sum() >= 30 else 1.0
 
 
 def deviation(values: Array) -> Array:

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.linear.calibration import Calibrated, calibrate
-from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation
+from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation, style_allowance
 from flwr_robust.screening.linear.projections import Projections
 
 LEAST_LEAN = 0.25
@@ -46,7 +46,7 @@ def relabelled(cells: Projections, level: float, general: Array, pattern: Array)
         pooled = _pool(cells, aimed / root, cells.precision, gain, reach=2)
         z = pooled.z
 
-    threshold = TAIL * pooled.critical(level / members)
+    threshold = TAIL * style_allowance(cells) * pooled.critical(level / members)
     # An attack is a group that outnumbers its own fringe, unlike the tail of honest styles.
     unexplained = cells.members & (pattern <= np.maximum(1, z / threshold))
     group = unexplained & (z > pooled.critical(level / 4))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flwr_robust.screening.linear.calibration import calibrate
-from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation
+from flwr_robust.screening.linear.evidence import TAIL, Evidence, deviation, style_allowance
 from flwr_robust.screening.linear.projections import Projections
 
 LEAST_SHIFT = 1.5
@@ -32,7 +32,7 @@ def marked(cells: Projections, level: float) -> Evidence:
     shifts = cells.split.ravel()
     sizes, votes = cells.size.repeat(directions), cells.vote.repeat(directions)
     split = calibrate(shifts, sizes, votes, groups, reach=3.5, borrow=0.5)
-    threshold = split.critical(level / np.sum(votes > 0))
+    threshold = style_allowance(cells) * split.critical(level / np.sum(votes > 0))
     scores = np.minimum(split.z / threshold, split.effect / LEAST_SHIFT)
 
     usual = deviation((cells.split[:, 0] * np.sqrt(cells.size))[cells.vote > 0])
