@@ -4,8 +4,9 @@ On the server, use `RobustFedAvg`, or put `Screened` around any strategy. On the
 `screenable` around the ClientApp.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from flwr_robust.lazy import lazy_names
 
 if TYPE_CHECKING:
     from flwr_robust import legacy as legacy
@@ -40,19 +41,13 @@ _MODULES = {
     "ScreeningError": "errors",
     "SettingsError": "errors",
     "Verdict": "screening.verdict",
+    "legacy": "legacy",
     "screenable": "client.app",
 }
 
 __all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    if name == "legacy":
-        return import_module(f"{__name__}.legacy")
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "legacy"]
+    return __all__

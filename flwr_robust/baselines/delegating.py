@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg, Strategy
+from flwr.serverapp.strategy import Strategy
+
+from flwr_robust.server.average import QuickFedAvg
 
 Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 
@@ -13,7 +15,7 @@ class Delegating(Strategy):
     """Delegates to `strategy`, which is a plain FedAvg unless given."""
 
     def __init__(self, strategy: Strategy | None = None) -> None:
-        self.strategy = strategy or FedAvg()
+        self.strategy = strategy or QuickFedAvg()
 
     @property
     def weighted_by_key(self) -> str:

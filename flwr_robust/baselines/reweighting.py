@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from logging import getLogger
+from itertools import compress
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from flwr_robust.baselines.delegating import Aggregate, Delegating
 from flwr_robust.errors import SettingsError
+from flwr_robust.server.updates import outline, vet, view
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
-log = getLogger(__name__)
+_COLUMNS_AT_ONCE = 2048  # their float64 copy stays in the processor's cache
 
 
 class Reweighting(Delegating):
@@ -30,46 +31,42 @@ class Reweighting(Delegating):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._model = {key: array.numpy() for key, array in arrays.items()}
+        self._model = {key: array.data for key, array in arrays.items()}
         return super().configure_train(server_round, arrays, config, grid)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
         replies = list(replies)
         kept = [reply for reply in replies if reply.has_error()]
-        if sound := [reply for reply in replies if not reply.has_error() and self._fits(reply)]:
+        answers = [reply for reply in replies if reply.has_content()]
+        passed = vet([outline(reply, {self.weighted_by_key}) for reply in answers], self._model)
+        if sound := list(compress(answers, passed)):
             for reply, weight in zip(sound, self.weigh(self._updates(sound)), strict=True):
                 if weight > 0:
-                    (metrics,) = reply.content.metric_records.values()
-                    metrics[self.weighted_by_key] = float(weight)
+                    for metrics in reply.content.metric_records.values():
+                        metrics[self.weighted_by_key] = float(weight)
                     kept.append(reply)
         return super().aggregate_train(server_round, kept)
-
-    def _fits(self, reply: Message) -> bool:
-        shapes = {key: array.shape for key, array in self._model.items()}
-        records = list(reply.content.array_records.values())
-        fits = (
-            len(records) == len(reply.content.metric_records) == 1
-            and {key: tuple(array.shape) for key, array in records[0].items()} == shapes
-            and all(np.isfinite(array.numpy()).all() for array in records[0].values())
-        )
-        if not fits:
-            log.warning("Node %d sent a misshapen or non-finite model.", reply.metadata.src_node_id)
-        return fits
 
     def _updates(self, replies: list[Message]) -> list[Floats]:
         # Distances between whole models would lose small updates to rounding.
         records = [next(iter(reply.content.array_records.values())) for reply in replies]
         updates = []
-        for key, start in self._model.items():
-            updates.append(np.array([record[key].numpy() for record in records], dtype=np.float64))
+        for key in filter(records[0].__contains__, self._model):
+            start = view(self._model[key])
+            precision = np.promote_types(start.dtype, np.float32)
+            updates.append(np.array([view(record[key].data) for record in records], precision))
             updates[-1] -= start
         return updates
 
 
 def gram(updates: list[Floats]) -> Floats:
-    """The inner products of the clients' whole updates."""
-    layers = [layer.reshape(len(layer), -1) for layer in updates]
-    return np.asarray(sum(layer @ layer.T for layer in layers))
+    """The inner products of the clients' whole updates, in double precision."""
+    blocks = (
+        rows[:, start : start + _COLUMNS_AT_ONCE].astype(np.float64)
+        for rows in (layer.reshape(len(layer), -1) for layer in updates)
+        for start in range(0, rows.shape[1], _COLUMNS_AT_ONCE)
+    )
+    return np.asarray(sum(block @ block.T for block in blocks))
 
 
 def checked_alpha(alpha: float) -> float:

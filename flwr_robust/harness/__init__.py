@@ -1,7 +1,8 @@
 """Simulated federations: data, attacks, training, engines and sweeps."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from flwr_robust.lazy import lazy_names
 
 if TYPE_CHECKING:
     from flwr_robust.harness.attacks import Attack as Attack
@@ -20,9 +21,4 @@ _MODULES = {
 }
 
 __all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -1,7 +1,6 @@
 """Training rounds that are the same for every defence, so that comparisons are paired."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
@@ -13,6 +12,7 @@ from flwr_robust.harness.defenses import learning_rate
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort, decayed
+from flwr_robust.server.layers import layers
 
 
 class Scheduled(Delegating):
@@ -58,8 +58,6 @@ class Scheduled(Delegating):
         return []  # the harness evaluates centrally, on clean data
 
 
-def _nodes_needed(strategy: Any) -> int:
-    if strategy is None:
-        return 1
-    own = (getattr(strategy, name, 1) for name in ("min_train_nodes", "min_available_nodes"))
-    return max(*own, _nodes_needed(getattr(strategy, "strategy", None)))
+def _nodes_needed(strategy: Strategy) -> int:
+    minimums = ("min_train_nodes", "min_available_nodes")
+    return max(1, *(getattr(layer, name, 1) for layer in layers(strategy) for name in minimums))

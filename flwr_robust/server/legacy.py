@@ -23,6 +23,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr_robust.errors import SettingsError, explain
 from flwr_robust.screening.arrays import Array
 from flwr_robust.screening.verdict import Verdict, printable
+from flwr_robust.server.layers import layers
 from flwr_robust.server.transport import ProxyTransport
 from flwr_robust.server.updates import Update, like, vet, view
 from flwr_robust.server.views import TrustedClients
@@ -130,7 +131,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         else:
             stage, arrays, numbers = "evaluate", {}, [*numbers, result.loss]
         # Metrics may differ among clients, unless a function of the app's is going to read them.
-        read = any(getattr(s, f"{stage}_metrics_aggregation_fn", None) for s in self._layers())
+        read = any(
+            getattr(s, f"{stage}_metrics_aggregation_fn", None) for s in layers(self.strategy)
+        )
         flaw = None if result.num_examples > 0 else "its num_examples is not positive"
         return Update(proxy.cid, arrays, numbers, frozenset(result.metrics if read else ()), flaw)
 
@@ -160,7 +163,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _restore(self) -> Parameters:
         """Return the saved model, also to the strategies that step from a copy of their own."""
         model = list(self._progress.model.values())
-        for layer in self._layers():
+        for layer in layers(self.strategy):
             if isinstance(layer, flower.FedOpt):
                 layer.current_weights = model
             elif isinstance(layer, flower.FedAvgM):

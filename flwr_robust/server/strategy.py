@@ -12,8 +12,9 @@ from flwr.serverapp import strategy as flower
 from flwr_robust.errors import SettingsError
 from flwr_robust.screening.verdict import Verdict
 from flwr_robust.server.average import QuickFedAvg
+from flwr_robust.server.layers import layers
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.server.updates import like, outline, vet, view
 from flwr_robust.server.views import TrustedGrid
 from flwr_robust.server.wrapper import Wrapper, split_options
 
@@ -146,7 +147,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
         minimums = [
             getattr(layer, name, 0)
-            for layer in self._layers()
+            for layer in layers(self.strategy)
             for name in ("min_available_nodes", f"min_{stage}_nodes")
             if getattr(layer, f"fraction_{stage}", 1)
         ]
@@ -158,7 +159,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         return [m for m in messages if self._gate.may_train(str(m.metadata.dst_node_id))]
 
     def _weight_keys(self) -> set[str]:
-        keys = {getattr(layer, "weighted_by_key", None) for layer in self._layers()}
+        keys = {getattr(layer, "weighted_by_key", None) for layer in layers(self.strategy)}
         return {key for key in keys if key} or {"num-examples"}
 
     def _sound(self, replies: list[Message], *, training: bool) -> list[Message]:
@@ -168,7 +169,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             answers = [reply for reply in answers if self._gate.may_train(_sender(reply))]
         keys = self._weight_keys()
         sent = {key: array.data for key, array in self._sent.items()} if training else {}
-        verdicts = vet([_outline(reply, keys) for reply in answers], sent)
+        verdicts = vet([outline(reply, keys) for reply in answers], sent)
         sound = [reply for reply, passed in zip(answers, verdicts, strict=True) if passed]
         return sound + [reply for reply in replies if reply.has_error()]
 
@@ -183,24 +184,6 @@ class RobustFedAvg(Screened):
 
 def _sender(reply: Message) -> str:
     return str(reply.metadata.src_node_id)
-
-
-def _outline(reply: Message, weight_keys: set[str]) -> Update:
-    arrays: dict[str, bytes] = {}
-    numbers: list[float] = []
-    form: set[object] = set()
-    flaw = None
-    for name, record in reply.content.items():
-        if isinstance(record, ArrayRecord):
-            form.add(name)
-            arrays |= {key: array.data for key, array in record.items()}
-        elif isinstance(record, MetricRecord):
-            for key, value in record.items():
-                form.add((name, key, len(value) if isinstance(value, list) else None))
-                numbers += value if isinstance(value, list) else [value]
-                if key in weight_keys and (isinstance(value, list) or value <= 0):
-                    flaw = f"its {key} is not a positive number"
-    return Update(_sender(reply), arrays, numbers, frozenset(form), flaw)
 
 
 def _note(history: dict[int, Any], server_round: int, metrics: Any) -> MetricRecord | None:

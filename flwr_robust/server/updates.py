@@ -10,6 +10,7 @@ from logging import WARNING
 from typing import Any
 
 import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.common.logger import log
 
 from flwr_robust.screening.arrays import Array
@@ -29,6 +30,25 @@ class Update:
     form: Hashable = None
     """What else the strategy needs to be alike in all replies."""
     flaw: str | None = None
+
+
+def outline(reply: Message, weight_keys: set[str]) -> Update:
+    """Return the update in a reply of the Message API."""
+    arrays: dict[str, bytes] = {}
+    numbers: list[float] = []
+    form: set[object] = set()
+    flaw = None
+    for name, record in reply.content.items():
+        if isinstance(record, ArrayRecord):
+            form.add(name)
+            arrays |= {key: array.data for key, array in record.items()}
+        elif isinstance(record, MetricRecord):
+            for key, value in record.items():
+                form.add((name, key, len(value) if isinstance(value, list) else None))
+                numbers += value if isinstance(value, list) else [value]
+                if key in weight_keys and (isinstance(value, list) or value <= 0):
+                    flaw = f"its {key} is not a positive number"
+    return Update(str(reply.metadata.src_node_id), arrays, numbers, frozenset(form), flaw)
 
 
 def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:

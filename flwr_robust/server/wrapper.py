@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from logging import INFO, WARNING
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -15,6 +15,7 @@ from flwr_robust.screening.weights import Weighting
 from flwr_robust.server.checkpoint import Checkpoint
 from flwr_robust.server.gate import Gate
 from flwr_robust.server.interview import MIN_NODES
+from flwr_robust.server.layers import layers
 from flwr_robust.server.methods import METHODS, Linear, Method
 from flwr_robust.server.methods.private_linear import PrivateLinear
 from flwr_robust.server.policy import Policy, identifiers
@@ -125,13 +126,6 @@ class Wrapper(Generic[S]):
     def __repr__(self) -> str:
         return f"Screened({self.strategy!r}, method={self._gate.method.name!r})"
 
-    def _layers(self) -> Iterator[Any]:
-        """Yield the inner strategy and those that it wraps in turn."""
-        layer: Any = self.strategy
-        while layer is not None:
-            yield layer
-            layer = getattr(layer, "strategy", None)
-
     def _training_weight(self, node: str) -> int | None:
         """Return what stands in for the node's own count of examples, if anything does."""
         plain = self._gate.report_only or self._gate.policy.weighting == "examples"
@@ -140,7 +134,7 @@ class Wrapper(Generic[S]):
     def _announce_checkpoint(self) -> None:
         if self._resumed:
             log(INFO, "Resuming after round %d from %s", self._resumed, self._checkpoint.folder)
-        if not all(type(layer) in self._stateless for layer in self._layers()):
+        if not all(type(layer) in self._stateless for layer in layers(self.strategy)):
             name = type(self.strategy).__name__
             log(
                 WARNING,

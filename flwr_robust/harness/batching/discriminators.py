@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import vmap
 from torch.nn.utils.rnn import pad_sequence
 
 from flwr_robust.discriminators.features import class_sums
 from flwr_robust.discriminators.network import Network
+from flwr_robust.harness.batching.mapping import for_each_client
 from flwr_robust.screening.arrays import Array
 
 Client = tuple[Tensor, Tensor]
@@ -50,7 +50,7 @@ def means_and_gradients(
         for parts in zip(*((x, y, class_weights[y] / len(y)) for x, y in clients), strict=True)
     )
     copies = parameters.detach().expand(len(clients), -1).requires_grad_()
-    means = (weights * vmap(network)(copies, inputs, labels)).sum(dim=1)
+    means = (weights * for_each_client(network, copies, inputs, labels)).sum(dim=1)
     (gradients,) = torch.autograd.grad(means.sum(), copies)
     return means.detach(), gradients
 

@@ -1,11 +1,13 @@
 """Training many small clients as one computation, with the results of `train_locally`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import functional_call
 
+from flwr_robust.harness.batching.mapping import for_each_client
 from flwr_robust.harness.training import Loss
 
 
@@ -29,13 +31,11 @@ def train_together(
         for name, parameter in model.named_parameters()
     }
 
-    def client_loss(own: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
-        return loss(functional_call(model, own, inputs), labels)
-
     for batch in batches:
         parameters = [parameter.requires_grad_() for parameter in state.values()]
-        # No parameter is shared, so the sum's gradient holds each client's own.
-        error = vmap(client_loss)(state, x[batch], y[batch]).sum()
+        logits = for_each_client(partial(functional_call, model), state, x[batch])
+        # No parameter is shared, so the gradient of the clients' summed losses holds each one's.
+        error = len(batch) * loss(logits.flatten(0, 1), y[batch].flatten())
         gradients = torch.autograd.grad(error, parameters)
         state = {
             name: parameter.detach().sub(gradient, alpha=learning_rate)
