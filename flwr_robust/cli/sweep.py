@@ -11,8 +11,11 @@ from flwr_robust.cli.runtime import given, option, progress_bar
 
 def sweep(
     context: typer.Context,
-    config: Annotated[Path, typer.Argument(help="The experiment, as a TOML file.")],
-    out: Annotated[Path | None, option("Running", "Folder for the results.", "runs/CONFIG")] = None,
+    configs: Annotated[list[Path], typer.Argument(help="Experiments, as TOML files.")],
+    out: Annotated[
+        Path | None,
+        option("Running", "Folder for the results, or for one folder a config.", "runs/NAME"),
+    ] = None,
     quick: Annotated[bool, option("Running", "Try the config at a tiny size on digits.")] = False,
     data_dir: runtime.DataDir = None,
     engine: runtime.Engine = None,
@@ -22,19 +25,25 @@ def sweep(
     ray_gpus: runtime.RayGpus = None,
     ray_actors: runtime.RayActors = None,
 ) -> None:
-    """Run a grid of settings and seeds into tables and figures. Run it again to resume."""
+    """Run grids of settings and seeds into tables and figures. Run it again to resume."""
+    from flwr_robust.errors import SettingsError
     from flwr_robust.harness.settings import Runtime
     from flwr_robust.harness.sweeps.experiment import Experiment
 
     where = Runtime(**given(context, Runtime.model_fields))
-    experiment = Experiment.load(config).shrunk() if quick else Experiment.load(config)
-    out = out or Path("runs", config.stem + "-quick" * quick)
+    experiments = {config.stem + "-quick" * quick: Experiment.load(config) for config in configs}
+    if len(experiments) < len(configs):
+        raise SettingsError("Two configs have the same name, and so the same folder. Rename one.")
 
     from flwr_robust.report.experiment import run_experiment
     from flwr_robust.report.html import write_report
 
-    with progress_bar() as progress:
-        written = run_experiment(experiment, out, where, progress=progress)
-    if experiment.kind == "comparison":
-        written.append(write_report(out))
-    typer.echo(f"Saved {', '.join(path.name for path in written)} in {out}")
+    root = out or Path("runs")
+    for name, experiment in experiments.items():
+        folder = root if out and len(configs) == 1 else root / name
+        with progress_bar() as progress:
+            sized = experiment.shrunk() if quick else experiment
+            written = run_experiment(sized, folder, where, work=root / "work", progress=progress)
+        if experiment.kind == "comparison":
+            written.append(write_report(folder))
+        typer.echo(f"Saved {', '.join(path.name for path in written)} in {folder}")

@@ -30,7 +30,7 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
 _LEARNING_RATES = {"mlp": 0.5, "cnn": 0.1, "vgg13": 0.01}
 _OTHER_LEARNING_RATE = 0.1
 # Rules whose steps are noisier, or whose loss is steeper, than FedAvg's need a smaller rate.
-_RATE_FACTORS = {"krum": 0.4, "sce": 0.4}
+_RATE_FACTORS = {"krum": 0.2, "sce": 0.4}
 _LARGEST_ALPHA = 0.49
 
 

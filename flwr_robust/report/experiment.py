@@ -15,19 +15,21 @@ from flwr_robust.server.methods import METHODS
 
 
 def run_experiment(
-    experiment: Experiment, out: Path, runtime: Runtime, *, progress: Progress = quietly
+    experiment: Experiment, out: Path, runtime: Runtime, *, work: Path, progress: Progress = quietly
 ) -> list[Path]:
-    """Return the files that were written in `out`."""
+    """Return the files that were written in `out`. Finished runs are kept in `work`."""
     out.mkdir(parents=True, exist_ok=True)
-    kinds = {"comparison": _comparison, "separation": _separation, "spaces": _spaces}
-    return kinds[experiment.kind](experiment, out, runtime, progress)
+    if experiment.kind == "comparison":
+        return _comparison(experiment, out, work, runtime, progress)
+    view = _separation if experiment.kind == "separation" else _spaces
+    return view(experiment, out, runtime, progress)
 
 
 def _comparison(
-    experiment: Experiment, out: Path, runtime: Runtime, progress: Progress
+    experiment: Experiment, out: Path, work: Path, runtime: Runtime, progress: Progress
 ) -> list[Path]:
     runs, axes = list(experiment.runs()), list(experiment.grid)
-    measures = run_sweep([run.settings for run in runs], out / "work", runtime, progress=progress)
+    measures = run_sweep([run.settings for run in runs], work, runtime, progress=progress)
     results, names = tables.results_table(runs, measures), [*measures[0], "attack_loss"]
     ours = list(dict.fromkeys(run.label for run in runs if run.settings.defense in METHODS))
     x = experiment.x or (axes[0] if axes else "dataset")

@@ -42,7 +42,7 @@ def calls(monkeypatch):
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_runs_at_a_tiny_size(config, tmp_path):
     experiment = Experiment.load(config).shrunk()
-    table, *_, figure = run_experiment(experiment, tmp_path, Runtime())
+    table, *_, figure = run_experiment(experiment, tmp_path, Runtime(), work=tmp_path)
     rows = pd.read_csv(table)
     if experiment.kind == "comparison":
         assert rows["label"].tolist() == experiment.labels
@@ -64,6 +64,18 @@ def test_runs_share_verdicts_and_models_without_changing_results(tmp_path, calls
     assert calls["screen", "linear"] == 2
     assert [calls["train", name] for name in ("oracle", "linear", "none")] == [2, 0, 4]
     assert measures[-2] == simulate(plans[-2]).measures
+
+
+def test_one_command_runs_several_configs_and_they_share_their_work(tmp_path, calls, run):
+    configs = [tmp_path / f"{attack}.toml" for attack in ("label-flip", "backdoor")]
+    for config in configs:
+        config.write_text(f"settings = {{attack = '{config.stem}', clients = 20, rounds = 2}}")
+    assert run("sweep", *configs, "--out", tmp_path / "out")[0] == 0
+    for config in configs:
+        [row] = pd.read_csv(tmp_path / "out" / config.stem / "results.csv").itertuples()
+        assert row.attack == config.stem
+    assert calls["train", "oracle"] == 1
+    assert "same name" in run("sweep", configs[0], configs[0])[0]
 
 
 def test_an_interrupted_sweep_neither_loses_nor_repeats_a_run(tmp_path, calls):
@@ -98,7 +110,7 @@ def test_an_interrupted_sweep_neither_loses_nor_repeats_a_run(tmp_path, calls):
 def test_a_mistake_in_a_config_is_found_before_any_run(text, remedy, tmp_path, calls):
     (config := tmp_path / "config.toml").write_text(text)
     with pytest.raises(SettingsError, match=remedy):
-        run_experiment(Experiment.load(config), tmp_path, Runtime())
+        run_experiment(Experiment.load(config), tmp_path, Runtime(), work=tmp_path)
     assert not calls
 
 
