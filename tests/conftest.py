@@ -6,9 +6,18 @@ import pytest
 from hypothesis import settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that start Ray or Flower's processes take turns, as each can fill the machine."""
+    for item in items:
+        if any(map(item.get_closest_marker, ("deployment", "flwr_run", "ray"))):
+            item.add_marker(pytest.mark.xdist_group("processes"))
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,11 @@
 
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from support.nodes import Nodes, initial_arrays, shards
@@ -86,7 +88,7 @@ def test_the_engines_example_runs():
     seen, server_app = [], ServerApp()
     server_app.main()(lambda grid, context: seen.append(len(grid.get_node_ids())))
     names = {
-        "client_app": Nodes(shards(1)).plain,
+        "client_app": ClientApp(),
         "server_app": server_app,
         "strategy": FedAvg(fraction_train=0, fraction_evaluate=0),
         "arrays": initial_arrays(),
@@ -96,9 +98,11 @@ def test_the_engines_example_runs():
     assert seen == [2500]
 
 
-def test_the_reference_lists_every_public_name():
+@pytest.mark.parametrize("package", ["", ".baselines", ".harness", ".harness.engines", ".legacy"])
+def test_the_reference_lists_every_public_name(package):
+    names = import_module(f"flwr_robust{package}").__all__
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    assert not [name for name in flwr_robust.__all__ if not re.search(rf"[`.]{name}\b", reference)]
+    assert not [name for name in names if not re.search(rf"[`.]{name}\b", reference)]
 
 
 def anchors(page):

@@ -168,7 +168,7 @@ def test_a_sweep_shows_its_figure_means_and_tests(show, tmp_path):
     settings = {"clients": 10, "samples": 20, "rounds": 1, "width": 8}
     grid = {"poison_rate": [0.9, 1.0]}
     experiment = Experiment(defenses=["linear", "none"], settings=settings, grid=grid)
-    run_experiment(experiment, tmp_path, Runtime())
+    run_experiment(experiment, tmp_path, Runtime(), work=tmp_path / "work")
     page = show()
     assert sorted(texts(page, "#answer tbody th")) == ["linear", "none", "oracle"]
     assert page.locator("#points tbody tr").count() == 6
