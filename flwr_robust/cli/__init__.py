@@ -1,5 +1,7 @@
 """The `flwr-robust` command. Commands import what they need when they run, to keep help quick."""
 
+import atexit
+import gc
 import sys
 
 
@@ -7,6 +9,9 @@ def main() -> None:
     """Run the command, and print an expected error as one line."""
     from flwr_robust.errors import FlwrRobustError, explain
 
+    # Imports and messages make a million objects but few cycles. Looking for those takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         from flwr_robust.cli.app import app
 

@@ -1,6 +1,9 @@
 """The default method: a linear discriminator on frozen features."""
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
+
+from threadpoolctl import threadpool_limits
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.linear import Summarise
@@ -10,6 +13,9 @@ from flwr_robust.screening.linear.panel import Panel, screen
 from flwr_robust.server.methods.base import AdmittingMethod, Inquiry
 
 THRESHOLD = 1.0
+
+# NumPy and SciPy each bring a pool of BLAS threads. Used in turns, they starve each other.
+_one_thread = partial(threadpool_limits, 1, user_api="blas")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +44,8 @@ class Linear(AdmittingMethod):
     def screen(self, inquiry: Inquiry) -> Findings:
         replies = inquiry.ask(Summarise(data=inquiry.schema, seed=inquiry.seed))
         inquiry.require_quorum()
-        findings, panel = screen(replies, inquiry.schema.labels, self.false_removal_rate)
+        with _one_thread():
+            findings, panel = screen(replies, inquiry.schema.labels, self.false_removal_rate)
         cells = {field.name: getattr(panel.cells, field.name) for field in fields(Cells)}
         inquiry.memory.update(cells=cells, trust=panel.trust)
         return capped(findings, int(self.max_removed * len(findings) + 1e-9))
@@ -46,7 +53,9 @@ class Linear(AdmittingMethod):
     def admit(self, inquiry: Inquiry) -> Findings:
         replies = inquiry.ask(Summarise(data=inquiry.schema, seed=inquiry.seed))
         panel = Panel(Cells(**inquiry.memory["cells"]), inquiry.memory["trust"])
-        findings = panel.judge([*replies.values()], inquiry.schema.labels, self.false_removal_rate)
+        guests, labels = [*replies.values()], inquiry.schema.labels
+        with _one_thread():
+            findings = list(panel.judge(guests, labels, self.false_removal_rate))
         return Findings(dict(zip(replies, findings, strict=True)), THRESHOLD)
 
 
