@@ -33,7 +33,7 @@ TRAINED: Cases = {**FLIPS, "label flip": {}, "backdoor": {"attack": "backdoor"}}
 
 def main(
     defense: str = "linear",
-    first_seed: int = 100,
+    first_seed: int = 300,
     data_dir: Path = Path("data"),
     out: Path = Path("runs/model-quality"),
 ) -> None:
