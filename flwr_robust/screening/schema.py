@@ -1,9 +1,11 @@
 """Agreeing, by majority and medians, on what the federation's data look like."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -29,7 +31,7 @@ def count_scales(shape: tuple[int, ...]) -> int:
             "reshape them, or pass a module that embeds them as `features`"
         )
     limit = MAX_COLUMNS if len(shape) == 1 else MAX_SAMPLE_SIZE
-    if np.prod(shape, dtype=float) > limit:
+    if math.prod(shape) > limit:
         raise DataError(
             f"samples of shape {shape} exceed {limit:,} values; "
             "pass a module that embeds them as `features`"
@@ -81,7 +83,7 @@ class Description:
     def examples(self) -> int:
         return sum(self.counts)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A digest that recognises the same data when they return under another id or name."""
         digest = hashlib.sha256(repr(sorted(zip(self.labels, self.counts, strict=True))).encode())
@@ -181,6 +183,8 @@ def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
 def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> str | None:
     ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
     largest = ratios.max()
+    if 1 / ABSURD_OVERALL <= largest <= ABSURD_OVERALL:  # the usual case, spared a median
+        return None
     if largest < 1 / ABSURD_OVERALL or np.median(ratios) > ABSURD_OVERALL:
         return f"Its values are of absurd magnitude: {np.median(ratios):.3g} times the usual."
     if largest > ABSURD_COLUMN:
