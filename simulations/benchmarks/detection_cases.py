@@ -45,9 +45,9 @@ def case(dataset: str, attack: str, limit: float | None = None, **settings: Any)
     return Case(data, words, {"dataset": dataset, "attack": attack, **settings}, limit)
 
 
-def _fresh(row: Case) -> Case:
+def _fresh(row: Case, first_seed: int = 200) -> Case:
     """Move to unused seeds a row whose results on the usual ones informed a constant."""
-    return replace(row, first_seed=200)
+    return replace(row, first_seed=first_seed)
 
 
 def _targets() -> list[Case]:
@@ -77,7 +77,7 @@ def _targets() -> list[Case]:
     ]
     return [
         *rows,
-        *map(_fresh, styled),
+        *(_fresh(row, 400) for row in styled),
         case(CIFAR, "label-flip", 0.02),
         case(CIFAR, "label-flip", 0.02, gamma=1),
         case(CIFAR, "backdoor", 0.02, poison_rate=0.3),
