@@ -183,9 +183,8 @@ def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
 def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> str | None:
     ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
     largest = ratios.max()
-    if 1 / ABSURD_OVERALL <= largest <= ABSURD_OVERALL:  # the usual case, spared a median
-        return None
-    if largest < 1 / ABSURD_OVERALL or np.median(ratios) > ABSURD_OVERALL:
+    huge = largest > ABSURD_OVERALL and np.median(ratios) > ABSURD_OVERALL  # the median is slow
+    if huge or largest < 1 / ABSURD_OVERALL:
         return f"Its values are of absurd magnitude: {np.median(ratios):.3g} times the usual."
     if largest > ABSURD_COLUMN:
         return f"Column {ratios.argmax()} is of absurd magnitude: {largest:.3g} times the usual."
