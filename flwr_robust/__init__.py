@@ -16,31 +16,31 @@ if TYPE_CHECKING:
     from flwr_robust.errors import FlwrRobustError as FlwrRobustError
     from flwr_robust.errors import ScreeningError as ScreeningError
     from flwr_robust.errors import SettingsError as SettingsError
-    from flwr_robust.screening.private.census import PublicSchema as PublicSchema
-    from flwr_robust.screening.verdict import ClientVerdict as ClientVerdict
-    from flwr_robust.screening.verdict import Verdict as Verdict
-    from flwr_robust.server.methods import Linear as Linear
-    from flwr_robust.server.methods import Neural as Neural
-    from flwr_robust.server.methods import Paper as Paper
+    from flwr_robust.methods.linear.rounds import Linear as Linear
+    from flwr_robust.methods.trained.neural import Neural as Neural
+    from flwr_robust.methods.trained.paper import Paper as Paper
+    from flwr_robust.privacy.public_schema import PublicSchema as PublicSchema
     from flwr_robust.server.strategy import RobustFedAvg as RobustFedAvg
     from flwr_robust.server.strategy import Screened as Screened
+    from flwr_robust.verdict import ClientVerdict as ClientVerdict
+    from flwr_robust.verdict import Verdict as Verdict
 
 # Names load on first use: a SuperNode pays for every import on every message, and a server
 # needs no torch.
 _MODULES = {
-    "ClientVerdict": "screening.verdict",
+    "ClientVerdict": "verdict",
     "DataError": "errors",
     "FlwrRobustError": "errors",
-    "Linear": "server.methods",
-    "Neural": "server.methods",
-    "Paper": "server.methods",
-    "PublicSchema": "screening.private.census",
+    "Linear": "methods.linear.rounds",
+    "Neural": "methods.trained.neural",
+    "Paper": "methods.trained.paper",
+    "PublicSchema": "privacy.public_schema",
     "RobustFedAvg": "server.strategy",
     "RobustNumPyClient": "client.numpy_client",
     "Screened": "server.strategy",
     "ScreeningError": "errors",
     "SettingsError": "errors",
-    "Verdict": "screening.verdict",
+    "Verdict": "verdict",
     "legacy": "legacy",
     "screenable": "client.app",
 }

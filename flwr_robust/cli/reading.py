@@ -23,7 +23,7 @@ Decimal = Annotated[str | None, option(_PANEL, "point or comma, where 1,234 is a
 
 def show_notes(notes: Sequence[str]) -> None:
     """Say on standard error what reading has left out."""
-    from flwr_robust.screening.verdict import printable
+    from flwr_robust.verdict import printable
 
     for note in notes[:_SHOWN_NOTES]:
         typer.echo(f"Note: {printable(note)}", err=True)

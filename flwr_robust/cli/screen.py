@@ -48,13 +48,13 @@ def screen(
     decimal: reading.Decimal = None,
 ) -> None:
     """Find the clients whose data look poisoned or are broken, and say why."""
-    from flwr_robust.harness.readers.options import ReadOptions
+    from flwr_robust.offline.readers.options import ReadOptions
 
     options = ReadOptions(**given(context, ReadOptions.model_fields))
 
-    from flwr_robust.discriminators.device import pick_device
-    from flwr_robust.harness.readers.clients import read_clients
-    from flwr_robust.harness.screen import named_method, screen_clients
+    from flwr_robust.data.node_data import pick_device
+    from flwr_robust.offline.readers.clients import read_clients
+    from flwr_robust.offline.screen import named_method, screen_clients
     from flwr_robust.report.verdict_table import print_verdict
 
     logging.getLogger("flwr").setLevel(logging.ERROR)

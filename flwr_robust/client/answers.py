@@ -3,26 +3,33 @@
 from collections.abc import Mapping
 from typing import Any
 
-from flwr_robust.client import linear, neural, private
-from flwr_robust.client.ledger import Ledger
-from flwr_robust.client.noise import Noise
-from flwr_robust.client.options import ClientOptions, Node
-from flwr_robust.discriminators.device import pick_device
-from flwr_robust.discriminators.network import perceptron
-from flwr_robust.discriminators.samples import Samples
-from flwr_robust.errors import DataError, explain
-from flwr_robust.protocol.describe import Describe, Introduction
-from flwr_robust.protocol.linear import Summarise
-from flwr_robust.protocol.neural import Differentiate, Evaluate
-from flwr_robust.protocol.private import Census, Classify, Pool
-from flwr_robust.protocol.wire import Packet, Payload, Refusal, Request, decode, encode
-from flwr_robust.screening.accounting import cost_of
+import numpy as np
 
-REQUESTS: tuple[type[Request[Any]], ...] = (
-    *(Describe, Summarise),
-    *(Evaluate, Differentiate),
-    *(Census, Pool, Classify),
+from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.errors import DataError, explain
+from flwr_robust.methods import find_answers
+from flwr_robust.privacy.accounting import cost_of
+from flwr_robust.privacy.ledger import Ledger
+from flwr_robust.privacy.public_schema import LABEL_RANGE, NoisyOutline
+from flwr_robust.protocol.describe import (
+    Describe,
+    DescribePrivately,
+    Introduction,
+    PrivateIntroduction,
 )
+from flwr_robust.protocol.wire import (
+    Packet,
+    Payload,
+    Refusal,
+    Request,
+    check_version,
+    decode,
+    encode,
+)
+
+_INTRODUCTIONS: dict[object, type[Request[Any]]] = {
+    request.__name__: request for request in (Describe, DescribePrivately)
+}
 
 WEAKEST = 16, 1e-5
 """The largest epsilon, at this delta, that counts as protection where a node has no budget."""
@@ -34,22 +41,16 @@ def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -
     Any other failure is raised, which the server takes as a reason to ask again later.
     """
     try:
-        request = decode(payload, *REQUESTS)
+        check_version(payload)
+        kind = payload.get("kind")
+        request = decode(payload, _INTRODUCTIONS.get(kind) or find_answers(kind)[0])
     except DataError as error:
         raise DataError(f"cannot read the screening request: {error}") from error
-    protected = request.release is not None or isinstance(request, Census)
+    protected = request.release is not None or isinstance(request, DescribePrivately)
     if objection := _objection(request, node, options, protected=protected):
         return encode(Refusal(name=node.name, reason=objection, unfit=False))
     try:
-        samples = Samples(
-            node.load(),
-            pick_device(options.device),
-            options.features,
-            options.columns,
-            1 if protected else options.min_class_count,  # or one sample could reveal several
-            options.batch_size,
-        )
-        return encode(_answer(request, node, samples, options))
+        return encode(_answer(request, node, options, protected=protected))
     except DataError as error:
         reason = "its data are unfit, and the details are private" if protected else explain(error)
         return encode(Refusal(name=node.name, reason=reason[:1000]))
@@ -64,7 +65,7 @@ def _objection(
         return "it has a privacy budget; set screen_epsilon on the server"
     release = request.release
     if ledger:
-        return ledger.charge(release) if release else None
+        return ledger.charge(release.cost, release.still_to_come) if release else None
     if options.allow_unprotected:
         return None
     if not protected and node.has_privacy_mods:
@@ -81,17 +82,29 @@ def _objection(
     return None
 
 
-def _answer(request: Request[Any], node: Node, samples: Samples, options: ClientOptions) -> Packet:
+def _answer(
+    request: Request[Any], node: Node, options: ClientOptions, *, protected: bool
+) -> Packet:
+    # A SuperNode starts a process for each message, and training may have no use for torch.
+    from flwr_robust.data.node_data import NodeData, pick_device
+    from flwr_robust.privacy.noise import Noise
+
+    data = NodeData(
+        node.load(),
+        pick_device(options.device),
+        options.features,
+        options.columns,
+        1 if protected else options.min_class_count,  # or one sample could reveal several
+        options.batch_size,
+    )
     noise = Noise(request.release.sigma, node.entropy) if request.release else None
-    match request:
-        case Describe() if not noise:
-            return Introduction(name=node.name, data=samples.describe())
-        case Summarise() if not noise:
-            return linear.answer(request, samples)
-        case Evaluate() | Differentiate():
-            return neural.answer(request, samples, options.discriminator or perceptron, noise)
-        case Census():
-            return private.introduce(node.name, samples, noise)
-        case Pool() | Classify() if noise:
-            return private.answer(request, samples, noise)
-    raise ValueError(f"{type(request).__name__} has no such form, with or without noise")
+    if isinstance(request, Describe):
+        if noise:
+            raise ValueError("Describe has no form with noise")
+        return Introduction(name=node.name, data=data.describe())
+    if isinstance(request, DescribePrivately):
+        shape, counts = data.label_counts(LABEL_RANGE if noise else 0)
+        outline = NoisyOutline(shape, data.embedding, noise.add(counts) if noise else np.zeros(0))
+        return PrivateIntroduction(name=node.name, data=outline)
+    _, answers = find_answers(type(request).__name__)
+    return answers.answer(request, data, options, noise)

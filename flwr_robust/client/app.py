@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from flwr_robust.client.options import ClientOptions, Node
-from flwr_robust.client.surroundings import has_privacy_mods
+from flwr_robust._flower import has_privacy_mods, lifespan
+from flwr_robust.client.answers import respond
+from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
 
 if TYPE_CHECKING:
     import torch
 
-    from flwr_robust.discriminators.network import NetworkFactory
-    from flwr_robust.discriminators.sources import TrainingData
+    from flwr_robust.data.options import NetworkFactory
+    from flwr_robust.data.sources import TrainingData
 
 
 def screenable(
@@ -74,8 +75,8 @@ class ScreenableApp(ClientApp):
         request = request_payload(message)
         if request is None:
             return self.app(message, context)
-        with self.app._lifespan(context):  # it may open what `data` reads
-            reply = self.options.respond(request, self.node(message, context))
+        with lifespan(self.app, context):  # it may open what `data` reads
+            reply = respond(request, self.node(message, context), self.options)
         return reply_message(reply, message)
 
     def node(self, message: Message, context: Context) -> Node:

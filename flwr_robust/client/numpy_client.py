@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from multiprocessing import parent_process
 from typing import TYPE_CHECKING, Any
 
 from flwr.client import NumPyClient
 from flwr.common import Config, Scalar
 
-from flwr_robust.client.options import ClientOptions, Node
-from flwr_robust.client.surroundings import caller
+from flwr_robust._flower import calling_app, has_privacy_mods, running_apps
+from flwr_robust.client.answers import respond
+from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.errors import SettingsError
+from flwr_robust.privacy.ledger import Ledger
 from flwr_robust.protocol.wire import is_screening
 
 if TYPE_CHECKING:
-    from flwr_robust.discriminators.sources import TrainingData
+    from flwr_robust.data.sources import TrainingData
 
 
 class RobustNumPyClient(NumPyClient):
@@ -31,6 +35,21 @@ class RobustNumPyClient(NumPyClient):
         """Answer screening. An override must include what this returns."""
         if not is_screening(config):
             return {}
-        context, has_privacy_mods = caller()
-        node = Node(context.node_config if context else {}, self.training_data, has_privacy_mods)
-        return ClientOptions(**self.screening).respond(config, node)
+        if call := calling_app():
+            node = Node(call[0].node_config, self.training_data, has_privacy_mods(call[1]))
+        else:
+            _require_no_protection()
+            node = Node({}, self.training_data, has_privacy_mods=False)
+        return respond(config, node, ClientOptions(**self.screening))
+
+
+def _require_no_protection() -> None:
+    """Let a client answer outside its ClientApp only if no budget or privacy mod can be its own."""
+    if parent_process() or any(
+        Ledger.configured(context.node_config) or (app and has_privacy_mods(app))
+        for context, app in running_apps()
+    ):
+        raise SettingsError(
+            "RobustNumPyClient cannot find its node's Context, and so cannot keep to the node's "
+            "privacy budget; call it on the ClientApp's own thread, or wrap the app in screenable"
+        )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.datasets import Inputs, Labels
-from flwr_robust.harness.options import look_up
+from flwr_robust.options import look_up
 
 Samples = tuple[Inputs, Labels]
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from flwr_robust.baselines import symmetric_cross_entropy
 from flwr_robust.client.app import ScreenableApp
-from flwr_robust.client.options import ClientOptions, Node
-from flwr_robust.discriminators.device import pick_device
+from flwr_robust.data.node_data import pick_device
+from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.harness.attacks import Samples
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
@@ -25,10 +25,10 @@ from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally
 
-ROLL_CALL = "roll_call"
+PARTITION_QUERY = "node_order"
 
 
-class Clients:
+class SimulatedClients:
     """Plays any client of a federation. One model serves them all, one after another."""
 
     def __init__(self, federation: Federation, settings: Settings, device: str = "auto") -> None:
@@ -83,7 +83,9 @@ class Clients:
         return draw_batches(size, steps=steps, batch_size=settings.batch_size, rng=rng), rng
 
 
-def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -> ClientApp:
+def client_app(
+    clients: Callable[[Context], SimulatedClients], *, device: str = "auto"
+) -> ClientApp:
     """An ordinary training app, made screenable as a user's would be."""
     app = ClientApp()
 
@@ -91,8 +93,8 @@ def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -
     def train(message: Message, context: Context) -> Message:
         return clients(context).train(message, context)
 
-    @app.query(ROLL_CALL)
-    def answer_roll_call(message: Message, context: Context) -> Message:
+    @app.query(PARTITION_QUERY)
+    def answer_partition_query(message: Message, context: Context) -> Message:
         return Message(
             RecordDict({"node": ConfigRecord({**context.node_config})}), reply_to=message
         )
@@ -103,7 +105,9 @@ def client_app(clients: Callable[[Context], Clients], *, device: str = "auto") -
 class _SeededApp(ScreenableApp):
     """What `screenable` returns, but with privacy noise that the seed fixes."""
 
-    def __init__(self, app: ClientApp, clients: Callable[[Context], Clients], device: str) -> None:
+    def __init__(
+        self, app: ClientApp, clients: Callable[[Context], SimulatedClients], device: str
+    ) -> None:
         options = ClientOptions(device=device)
         super().__init__(app, lambda context: clients(context).named_data(context), options)
         self._clients = clients

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.harness.options import look_up
-from flwr_robust.harness.readers.options import ReadOptions
+from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.options import look_up
 
 Inputs = NDArray[Any]
 Labels = NDArray[np.int64]
@@ -59,8 +59,8 @@ def load_dataset(
     """Load a built-in data set, the user's own files, or what their `module:function` returns."""
     is_path = Path(name).exists() or "/" in name or ("." in name and ":" not in name)
     if name not in DATASETS and (is_path or name.startswith("hf:")):
-        from flwr_robust.harness.readers.clients import read_clients  # pandas is slow to import
-        from flwr_robust.harness.readers.pooling import pool
+        from flwr_robust.harness.pooling import pool
+        from flwr_robust.offline.readers.clients import read_clients  # pandas is slow to import
 
         return pool(read_clients(name, options))
     if given := options.model_dump(exclude_defaults=True):

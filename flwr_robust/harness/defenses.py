@@ -8,10 +8,11 @@ from flwr.serverapp.strategy import FedMedian, FedTrimmedAvg, Strategy
 
 from flwr_robust import baselines
 from flwr_robust.errors import SettingsError
-from flwr_robust.harness.options import look_up, unknown
 from flwr_robust.harness.settings import Settings
+from flwr_robust.methods import METHODS, method_class
+from flwr_robust.methods.base import Method
+from flwr_robust.options import look_up, unknown
 from flwr_robust.server.average import QuickFedAvg
-from flwr_robust.server.methods import METHODS, Method
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ def build_method(settings: Settings) -> Method | None:
     """The screening method, if the defence has one."""
     if settings.defense not in METHODS:
         return None
-    return _call(METHODS[settings.defense], settings.alpha, settings.defense_options)
+    return _call(method_class(settings.defense), settings.alpha, settings.defense_options)
 
 
 def build_strategy(settings: Settings) -> Strategy:

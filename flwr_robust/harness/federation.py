@@ -14,8 +14,8 @@ from flwr_robust.errors import SettingsError
 from flwr_robust.harness import partitions
 from flwr_robust.harness.attacks import Attack, find_attacks
 from flwr_robust.harness.datasets import DEFAULT_DATA_DIR, Dataset, Labels, load_dataset, to_float
-from flwr_robust.harness.readers.options import ReadOptions
 from flwr_robust.harness.seeds import stream
+from flwr_robust.offline.readers.options import ReadOptions
 
 MIN_CLIENTS = 5
 MAX_CLIENTS = 1_000_000

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flwr_robust.discriminators.device import pick_device
+from flwr_robust.data.node_data import pick_device
+from flwr_robust.engines import LocalGrid, RayGrid
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import defenses
 from flwr_robust.harness.batching.app import batched
-from flwr_robust.harness.clients import Clients, client_app
-from flwr_robust.harness.engines import LocalGrid, RayGrid
+from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import build_model
 from flwr_robust.harness.results import Result
@@ -50,7 +50,7 @@ def launched(
 ) -> Iterator[Simulation]:
     """Yield a simulation whose engine runs until the block ends."""
     federation = prepare(settings, runtime)
-    clients = Clients(federation, settings, runtime.device)
+    clients = SimulatedClients(federation, settings, runtime.device)
     app = batched(client_app(lambda _: clients, device=runtime.device), clients)
     # A cluster's workers may have GPUs that this machine lacks.
     server_device = "auto" if runtime.device == "cuda" else runtime.device
@@ -78,7 +78,7 @@ def kept_warm(runtime: Runtime) -> Iterator[Runtime]:
     if runtime.engine == "local":
         yield runtime
         return
-    from flwr_robust.harness.engines import ray_runtime  # Ray is slow to import
+    from flwr_robust.engines import ray_runtime  # Ray is slow to import
 
     with ray_runtime.connected(runtime.ray_address):
         yield runtime.model_copy(update={"ray_address": None})

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.datasets import Dataset, Inputs, to_float
-from flwr_robust.harness.options import look_up
 from flwr_robust.harness.settings import Settings
+from flwr_robust.options import look_up
 
 Shape = tuple[int, ...]
 Architecture = Callable[[Shape, int], nn.Module]

@@ -13,8 +13,8 @@ from torch import Tensor
 from flwr_robust.harness.datasets import Dataset, to_float
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import cohort
-from flwr_robust.screening.accounting import cost_of, epsilon_of, noise_for
-from flwr_robust.screening.private.census import PublicSchema
+from flwr_robust.privacy.accounting import cost_of, epsilon_of, noise_for
+from flwr_robust.privacy.public_schema import PublicSchema
 
 DELTA = 1e-5
 SCREENING_SHARE = 0.4
@@ -22,7 +22,7 @@ _SENSITIVITY = 2  # how far apart two gradients of norm 1 can be
 
 
 def public_schema(dataset: Dataset) -> PublicSchema:
-    """The labels, which a census misses at small budgets, and the units of a table's columns."""
+    """The labels, which noisy counts miss at small budgets, and the units of a table's columns."""
     labels = dataset.class_names or range(dataset.num_classes)
     if dataset.train_x.ndim > 2:
         return PublicSchema(labels=labels)

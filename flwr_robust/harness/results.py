@@ -11,7 +11,7 @@ import torch
 from flwr_robust.files import atomic_path
 from flwr_robust.harness.models import Classifier
 from flwr_robust.harness.settings import Settings
-from flwr_robust.screening.verdict import Verdict
+from flwr_robust.verdict import Verdict
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ from flwr_robust.harness.defenses import learning_rate
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort, decayed
-from flwr_robust.server.layers import layers
+from flwr_robust.server.wrapper import layers
 
 
 class Scheduled(Delegating):

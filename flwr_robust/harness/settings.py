@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.datasets import DEFAULT_DATA_DIR
 from flwr_robust.harness.federation import FederationSettings
-from flwr_robust.harness.options import Options
+from flwr_robust.options import Options
 
 
 class Settings(FederationSettings):

@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 
-from flwr_robust.discriminators.device import pick_device
+from flwr_robust.data.node_data import pick_device
 from flwr_robust.harness import bounds, defenses
 from flwr_robust.harness.divergence import effective_poison_rate
 from flwr_robust.harness.federation import Federation
@@ -21,9 +21,9 @@ from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import MeteredGrid, Traffic
 from flwr_robust.harness.verdicts import given_verdict, renamed, weights_by_client
-from flwr_robust.screening.verdict import Verdict
-from flwr_robust.server.methods import Method
+from flwr_robust.methods.base import Method
 from flwr_robust.server.strategy import Screened
+from flwr_robust.verdict import Verdict
 
 Progress = Callable[[str, int, int | None], None]
 """Is told a stage's name, its steps done and, if known, its steps in all."""

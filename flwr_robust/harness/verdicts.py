@@ -7,8 +7,12 @@ from numpy.typing import NDArray
 
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.settings import Settings
-from flwr_robust.screening.verdict import ClientVerdict, Verdict
-from flwr_robust.screening.weights import training_weights
+from flwr_robust.server.policy import training_weights
+from flwr_robust.verdict import ClientVerdict, Reason, Verdict
+
+HONEST = Reason("known-honest", "It holds no poison.")
+POISONED = Reason("known-poisoned", "It holds poison.")
+UNDEFENDED = Reason("no-screening", "This defence does not screen clients.")
 
 
 def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence[int]) -> Verdict:
@@ -19,14 +23,14 @@ def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence
     sizes = federation.sizes[trusted].tolist()
     weights[trusted] = training_weights(sizes, "capped" if is_oracle else "examples")
     weights /= weights.sum()
-    kept = "It holds no poison." if is_oracle else "This defence does not screen clients."
+    kept = HONEST if is_oracle else UNDEFENDED
     clients = tuple(
         ClientVerdict(
             id=str(node),
             name=str(client),
             status="trusted" if trusted[client] else "removed",
             weight=weights[client],
-            reason=kept if trusted[client] else "It holds poison.",
+            **(kept if trusted[client] else POISONED).fields,
             examples=federation.sizes[client],
         )
         for client, node in enumerate(node_ids)

@@ -2,9 +2,9 @@
 
 from pydantic import Field, field_validator
 
-from flwr_robust.protocol.wire import Packet, Request
-from flwr_robust.screening.labels import MAX_LABEL_LENGTH
-from flwr_robust.screening.schema import Description
+from flwr_robust.privacy.public_schema import LABEL_RANGE, NoisyOutline
+from flwr_robust.protocol.wire import Packet, Request, check_array
+from flwr_robust.schema import MAX_LABEL_LENGTH, Description
 
 
 class Introduction(Packet):
@@ -25,3 +25,19 @@ class Describe(Request[Introduction]):
     """Asks a node to introduce itself."""
 
     reply = Introduction
+
+
+class PrivateIntroduction(Packet):
+    """A node's name, and its noisy label counts if they were asked for."""
+
+    name: str = Field(max_length=200)
+    data: NoisyOutline
+
+
+class DescribePrivately(Request[PrivateIntroduction]):
+    """Asks a node to introduce itself. With no `release`, it gives only its samples' shape."""
+
+    reply = PrivateIntroduction
+
+    def check(self, reply: PrivateIntroduction) -> None:
+        check_array(reply.data.counts, (LABEL_RANGE if self.release else 0,))

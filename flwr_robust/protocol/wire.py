@@ -10,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from flwr_robust.errors import DataError, explain
 from flwr_robust.protocol.packing import pack, unpack
+from flwr_robust.schema import Array
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = "flwr-robust"
 MAX_BYTES = 2**28
+MAX_VALUE = 1e15
 
 Payload = dict[str, bool | bytes | float | int | str]
 
@@ -59,6 +61,14 @@ class Refusal(Packet):
     unfit: bool = True
 
 
+def check_array(array: Array, shape: tuple[int, ...]) -> None:
+    """Raise DataError unless an array has this shape and values of a sane size."""
+    if array.shape != shape:
+        raise DataError(f"an array is misshapen: {array.shape}, not {shape}")
+    if abs(array).max(initial=0) > MAX_VALUE:
+        raise DataError("an array is of absurd magnitude")
+
+
 def is_screening(payload: Mapping[str, object]) -> bool:
     """Tell screening's messages from an app's own use of `get_properties`."""
     return VERSION_KEY in payload
@@ -72,11 +82,7 @@ def encode(packet: Packet) -> Payload:
 
 def decode(payload: Mapping[str, object], *kinds: type[P]) -> P:
     """Return the packet in a payload, or raise DataError unless it is a sound one of `kinds`."""
-    if (version := payload.get(VERSION_KEY)) != VERSION:
-        raise DataError(
-            f"it uses protocol version {version!r:.20}, not {VERSION}; "
-            "install the same flwr-robust on the server and every node"
-        )
+    check_version(payload)
     _check_size(payload)
     for kind in kinds:
         if kind.__name__ == payload.get("kind"):
@@ -85,6 +91,14 @@ def decode(payload: Mapping[str, object], *kinds: type[P]) -> P:
             except ValidationError as error:
                 raise DataError(explain(error)) from error
     raise DataError(f"it is of the unexpected kind {payload.get('kind')!r:.40}")
+
+
+def check_version(payload: Mapping[str, object]) -> None:
+    if (version := payload.get(VERSION_KEY)) != VERSION:
+        raise DataError(
+            f"it uses protocol version {version!r:.20}, not {VERSION}; "
+            "install the same flwr-robust on the server and every node"
+        )
 
 
 def _check_size(payload: Mapping[str, object]) -> None:

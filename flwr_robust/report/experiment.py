@@ -10,8 +10,8 @@ from flwr_robust.harness.simulation import Progress, quietly
 from flwr_robust.harness.sweeps import spaces
 from flwr_robust.harness.sweeps.experiment import Experiment, Run
 from flwr_robust.harness.sweeps.runner import run_sweep
+from flwr_robust.methods import METHODS
 from flwr_robust.report import figures, tables
-from flwr_robust.server.methods import METHODS
 
 
 def run_experiment(

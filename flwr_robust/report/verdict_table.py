@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from flwr_robust.screening.verdict import Verdict, printable
+from flwr_robust.verdict import Verdict, printable
 
 _TRUSTED_ROWS = 30
 _STYLES = {"trusted": "green", "removed": "bold red", "unscreened": "yellow"}

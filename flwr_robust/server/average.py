@@ -7,6 +7,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
+from flwr_robust._flower import valid_train_replies
 from flwr_robust.server.updates import view
 
 
@@ -16,7 +17,7 @@ class QuickFedAvg(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        sound, _ = self._check_and_log_replies(replies, is_train=True)
+        sound = valid_train_replies(self, replies)
         if not sound:
             return None, None
         contents = [reply.content for reply in sound]

@@ -12,22 +12,21 @@ from flwr.common import (
     GetParametersIns,
     Parameters,
     Scalar,
+    log,
     ndarray_to_bytes,
     ndarrays_to_parameters,
 )
-from flwr.common.logger import log
 from flwr.server import ClientManager
 from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
 
 from flwr_robust.errors import SettingsError, explain
-from flwr_robust.screening.arrays import Array
-from flwr_robust.screening.verdict import Verdict, printable
-from flwr_robust.server.layers import layers
+from flwr_robust.schema import Array
 from flwr_robust.server.transport import ProxyTransport
-from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.server.updates import Update, view
 from flwr_robust.server.views import TrustedClients
-from flwr_robust.server.wrapper import Wrapper, split_options
+from flwr_robust.server.wrapper import Wrapper, layers, split_options
+from flwr_robust.verdict import Verdict, printable
 
 
 class Screened(Wrapper[flower.Strategy], flower.Strategy):
@@ -43,32 +42,30 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.Krum,
         flower.Bulyan,
     )
-    _sent: Parameters
 
     def screen(self, client_manager: ClientManager) -> Verdict:
         """Screen now, and return the verdict. Otherwise the run's start does it."""
-        return self._gate.update(ProxyTransport(client_manager), 1)
+        return self._screener.update(ProxyTransport(client_manager), 1)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
         self.screen(client_manager)
-        trusted = TrustedClients(client_manager, self._gate, 1)
+        trusted = TrustedClients(client_manager, self._screener, 1)
         initial = self.strategy.initialize_parameters(trusted)
         if self._resumed:
-            self._progress.check_fits(_arrays(initial) if initial else {})
+            self._training.check_fits(_arrays(initial) if initial else {})
             return self._restore()
         # Left to itself, Flower would take the first model from any client, even a removed one.
-        return initial or first_parameters(trusted, self._gate.timeout)
+        return initial or first_parameters(trusted, self._screener.timeout)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        if server_round <= self._resumed:
+        if self._trained_before(server_round):
             return []
-        self._gate.update(ProxyTransport(client_manager), server_round)
-        self._sent = parameters
-        trusted = TrustedClients(client_manager, self._gate, server_round)
+        self._begin_round(ProxyTransport(client_manager), server_round, _tensors(parameters))
+        trusted = TrustedClients(client_manager, self._screener, server_round)
         chosen = self.strategy.configure_fit(server_round, parameters, trusted)
-        return [(proxy, ins) for proxy, ins in chosen if self._gate.may_train(proxy.cid)]
+        return [(proxy, ins) for proxy, ins in chosen if self._screener.may_train(proxy.cid)]
 
     def aggregate_fit(
         self,
@@ -76,36 +73,27 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, FitRes]],
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
-        results = [(proxy, res) for proxy, res in results if self._gate.may_train(proxy.cid)]
-        self._refuse_secure_weights(results)
-        outlines = [self._outline(proxy, res) for proxy, res in results]
-        passed = vet(outlines, _tensors(self._sent))
-        sound = [
-            (proxy, self._prepare(proxy, res))
-            for (proxy, res), ok in zip(results, passed, strict=True)
-            if ok
-        ]
+        self._refuse_secure_weights([r for r in results if self._screener.may_train(r[0].cid)])
+        vetted = self._vetted(results, self._outline, training=True)
+        sound = [(proxy, self._prepare(proxy, result)) for proxy, result in vetted]
         parameters, metrics = self.strategy.aggregate_fit(server_round, sound, failures)
-
-        if parameters and len(parameters.tensors) == len(self._sent.tensors):
-            pairs = zip(parameters.tensors, self._sent.tensors, strict=True)
-            parameters = ndarrays_to_parameters([like(view(new), view(old)) for new, old in pairs])
-        self._progress.rounds = server_round
-        self._progress.model = _arrays(parameters or self._sent)
-        self._checkpoint.save("training", self._progress)
-        dropped = {"screening-dropped-replies": len(results) - len(sound)}
-        return parameters, {**metrics, **self._gate.metrics, **dropped}
+        model = _tensors(parameters) if parameters else {}
+        if parameters and model.keys() == self._sent.keys():  # else positions mean other arrays
+            model |= self._retyped(model)
+            parameters = replace(parameters, tensors=list(model.values()))
+        self._finish_round(server_round, model)
+        return parameters, {**metrics, **self._round_metrics(len(results) - len(sound))}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        if server_round < self._resumed:
+        if self._evaluated_before(server_round):
             return []
         if self._evaluate_all:
             return self.strategy.configure_evaluate(server_round, parameters, client_manager)
-        trusted = TrustedClients(client_manager, self._gate, server_round)
+        trusted = TrustedClients(client_manager, self._screener, server_round)
         chosen = self.strategy.configure_evaluate(server_round, parameters, trusted)
-        return [(proxy, ins) for proxy, ins in chosen if self._gate.may_train(proxy.cid)]
+        return [(proxy, ins) for proxy, ins in chosen if self._screener.may_train(proxy.cid)]
 
     def aggregate_evaluate(
         self,
@@ -113,18 +101,18 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, dict[str, Scalar]]:
-        passed = vet([self._outline(proxy, res) for proxy, res in results], {})
-        sound = [result for result, ok in zip(results, passed, strict=True) if ok]
+        sound = self._vetted(results, self._outline, training=False)
         return self.strategy.aggregate_evaluate(server_round, sound, failures)
 
     def evaluate(
         self, server_round: int, parameters: Parameters
     ) -> tuple[float, dict[str, Scalar]] | None:
-        if server_round < self._resumed:
+        if self._evaluated_before(server_round):
             return None
         return self.strategy.evaluate(server_round, parameters)
 
-    def _outline(self, proxy: ClientProxy, result: FitRes | EvaluateRes) -> Update:
+    def _outline(self, reply: tuple[ClientProxy, FitRes | EvaluateRes]) -> Update:
+        proxy, result = reply
         numbers = [value for value in result.metrics.values() if isinstance(value, float)]
         if isinstance(result, FitRes):
             stage, arrays = "fit", _tensors(result.parameters)
@@ -162,7 +150,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
     def _restore(self) -> Parameters:
         """Return the saved model, also to the strategies that step from a copy of their own."""
-        model = list(self._progress.model.values())
+        model = list(self._training.model.values())
         for layer in layers(self.strategy):
             if isinstance(layer, flower.FedOpt):
                 layer.current_weights = model

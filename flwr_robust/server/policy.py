@@ -1,15 +1,29 @@
-"""The operator's say: overrides and weighting, which turn screening's judgements into a verdict."""
+"""The rules beside a method's findings: weights, overrides, and removals that still hold."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_low
+from typing import Literal, get_args
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.screening.verdict import ClientVerdict
-from flwr_robust.screening.weights import Weighting, training_weights
+from flwr_robust.verdict import EXCLUDED, OVERRULED, RETURNED, ClientVerdict
 
-EXCLUDED = "The operator excluded it."
-TRUSTED = "The operator trusts it."
+Weighting = Literal["capped", "equal", "examples"]
+
+
+def training_weights(sizes: Sequence[int], weighting: Weighting = "capped") -> list[int]:
+    """Return a relative weight for each client, given its number of examples.
+
+    `capped` counts examples up to twice the median, so that size alone cannot buy the average.
+    """
+    if weighting not in get_args(Weighting):
+        raise SettingsError(f"unknown weighting {weighting!r}; choose from {get_args(Weighting)}")
+    if weighting == "equal":
+        return [1] * len(sizes)
+    if weighting == "examples" or not sizes:
+        return list(sizes)
+    cap = 2 * median_low(sizes)
+    return [min(size, cap) for size in sizes]
 
 
 @dataclass(frozen=True)
@@ -45,10 +59,10 @@ class Policy:
 
     def _overrule(self, client: ClientVerdict) -> ClientVerdict:
         if self.excludes(client.id, client.name):
-            return client.model_copy(update={"status": "removed", "reason": EXCLUDED})
+            return client.model_copy(update={"status": "removed", **EXCLUDED.fields})
         if client.id in self.trust and not client.trusted:
-            reason = f"{TRUSTED} Screening said: {client.reason}"
-            return client.model_copy(update={"status": "trusted", "reason": reason})
+            reason = OVERRULED.of(cause=client.reason)
+            return client.model_copy(update={"status": "trusted", **reason.fields})
         return client
 
 
@@ -57,3 +71,41 @@ def identifiers(option: str, values: Iterable[int | str]) -> frozenset[str]:
     if isinstance(values, str | int):
         raise SettingsError(f"{option} must be a list, such as [{values!r}]")
     return frozenset(map(str, values)) - {""}
+
+
+class Removals:
+    """The clients that a method or the operator removed, by their data and by their names.
+
+    So a restart launders nobody. A client whose data were merely broken is not among them:
+    repaired, it may return.
+    """
+
+    def __init__(self, clients: Collection[ClientVerdict], connected: Container[str]) -> None:
+        removed = [
+            client
+            for client in clients
+            if client.status == "removed"
+            and (client.score > 0 or client.code in (EXCLUDED.code, RETURNED.code))
+        ]
+        # A name under which a trusted node is online belongs to several, and proves nothing.
+        shared = {c.name for c in clients if c.trusted and c.id in connected} | {""}
+        self._by_name = {client.name: client for client in removed if client.name not in shared}
+        self._by_data = {
+            client.fingerprint: client for client in reversed(removed) if client.fingerprint
+        }
+        self._judged = {client.id: client for client in clients if client.status != "unscreened"}
+
+    def recognise(self, node: str, name: str, fingerprint: str) -> ClientVerdict | None:
+        """Return the removal that still holds for this node, if one does.
+
+        It holds for the same data, and for the same name on a new id. A node that keeps its id
+        and changes its data is judged afresh.
+        """
+        if known := self._judged.get(node):
+            unchanged = known.fingerprint == fingerprint in self._by_data
+            return known if unchanged and not known.trusted else None
+        if earlier := self._by_data.get(fingerprint) or self._by_name.get(name):
+            again = earlier.code == RETURNED.code
+            reason = {} if again else RETURNED.of(cause=earlier.reason).fields
+            return earlier.model_copy(update={"id": node, **reason})
+        return None

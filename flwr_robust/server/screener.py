@@ -1,161 +1,296 @@
-"""Screening a set of nodes: introductions, the schema, a method, and a judgement on each."""
+"""Deciding who is screened when and who may train, and keeping the verdict current."""
 
+import secrets
+import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from logging import INFO, WARNING
 from typing import Any
 
-from flwr_robust.errors import DataError, ScreeningError
-from flwr_robust.screening.findings import Findings
-from flwr_robust.screening.schema import Outline, Schema
-from flwr_robust.screening.verdict import ClientVerdict
-from flwr_robust.server.interview import QUORUM, Fault, Interview
-from flwr_robust.server.methods.base import AdmittingMethod, Inquiry, Method
-from flwr_robust.server.policy import EXCLUDED, Policy
-from flwr_robust.server.privacy import Intake, OpenIntake, Privacy
-from flwr_robust.server.record import Groundwork, Record
-from flwr_robust.server.removals import Removals
+from flwr.common import log
+
+from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.methods.base import AdmittingMethod, Finding, Findings, Method, State
+from flwr_robust.privacy.accounting import epsilon_of
+from flwr_robust.schema import Outline
+from flwr_robust.server.policy import Policy, Removals
+from flwr_robust.server.questions import QUORUM, Budget, Questioner
+from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
+from flwr_robust.server.transport import Transport, await_nodes
+from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict, printable
+
+LOGGED_ROWS = 60
+MAX_RETRY_GAP = 32
+"""A node that keeps failing to answer is asked again after 1, 2, 4, ... up to this many rounds."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Screener:
-    """One screening. It changes the record's judgements only if it ends in a verdict."""
+    """The core of both APIs' strategies. Start at `update`; see `Screened` for the options."""
 
-    record: Record
     method: Method
     policy: Policy
-    privacy: Privacy | None
-    interview: Interview
-    save: Callable[[], None]
-    _outlines: dict[str, Outline] = field(default_factory=dict)
-    _barred: dict[str, ClientVerdict] = field(default_factory=dict)
-    """Judgements that stand whatever the method finds."""
+    budget: Budget | None
+    checkpoint: Checkpoint
+    seed: int | None
+    reused: Verdict | None
+    expected_nodes: int | None
+    wait: float
+    timeout: float
+    rescreen_every: int | None
+    report_only: bool
 
-    def screen(self, nodes: Collection[str]) -> None:
+    def __post_init__(self) -> None:
+        self.verdict: Verdict | None = None
+        self.weights: dict[str, int] = {}  # each trusted node's relative weight
+        self.metrics: dict[str, int] = {}  # added to each training round's
+        self._started = False
+        self._retries: dict[str, tuple[int, int]] = {}  # when to ask again, and after what gap
+        self._state = self._recall()
+        if self._state.clients:
+            self._publish()
+
+    def update(self, transport: Transport, server_round: int) -> Verdict:
+        """Screen whoever needs it before this training round."""
+        state = self._state
+        if self.weights and not self._started and self.weights.keys() - transport.connected():
+            with suppress(ScreeningError):  # a restart goes on with who is there
+                await_nodes(transport, self.expected_nodes, self.wait)
+        if self.verdict is None:
+            nodes = await_nodes(transport, self.expected_nodes, self.wait)
+            log(INFO, "Screening %d nodes with the %s method", len(nodes), self.method.name)
+            self._run(transport, server_round, nodes, self._screen)
+        elif self.rescreen_every and server_round >= state.screened_before + self.rescreen_every:
+            self._run(transport, server_round, transport.connected(), self._screen)
+            state.screened_before = server_round
+            self.checkpoint.save("screening", state)
+        else:
+            self._admit_newcomers(transport, server_round)
+        self._started, state.unfinished = True, None
+        assert self.verdict is not None
+        return self.verdict
+
+    def may_train(self, node: str) -> bool:
+        return self.report_only or node in self.weights
+
+    def require(self, transport: Transport, needed: int, server_round: int) -> None:
+        """Wait until `needed` nodes may train. Flower would wait for ever, so raise instead."""
+        deadline = time.monotonic() + self.wait
+        while (available := sum(map(self.may_train, nodes := transport.connected()))) < needed:
+            if len(self.weights) < needed <= len(nodes) or time.monotonic() > deadline:
+                raise shortage(available, str(needed))
+            time.sleep(1)
+            self._admit_newcomers(transport, server_round)
+
+    def _recall(self) -> ScreeningState:
+        """Start from the checkpoint, else from the reused verdict, else from nothing."""
+        name, seed, reused = self.method.name, self.seed, self.reused
+        delta = self.budget.delta if self.budget else None
+        if saved := self.checkpoint.load("screening", ScreeningState, self.method.state_type):
+            if (saved.method, saved.delta) != (name, delta) or seed not in (None, saved.seed):
+                raise SettingsError(
+                    f"{self.checkpoint.folder} belongs to a run with method {saved.method} and "
+                    f"seed {saved.seed}, {'private' if saved.delta else 'without privacy'}; "
+                    "use those settings, or an empty checkpoint folder"
+                )
+            return saved
+        if seed is None:
+            seed = reused.seed if reused else secrets.randbits(32)
+        state = ScreeningState(method=name, seed=seed, delta=delta)
+        if reused:
+            state.threshold, state.warnings = reused.threshold, reused.warnings
+            state.clients = {client.id: client for client in reused.clients}
+        return state
+
+    def _admit_newcomers(self, transport: Transport, server_round: int) -> None:
+        def due(node: str) -> bool:
+            known = self._state.clients.get(node)
+            if self._state.is_judged(node) or (known and self.policy.excludes(node, known.name)):
+                return False
+            return server_round >= self._retries.get(node, (0, 0))[0]
+
+        connected = transport.connected()
+        if newcomers := list(filter(due, connected)):
+            trusted = [node for node in connected if node in self.weights and node not in newcomers]
+            if len(trusted) >= QUORUM and not isinstance(self.method, AdmittingMethod):
+                newcomers = newcomers[: len(trusted) // 3]  # too few to outvote them; the rest wait
+            self._run(transport, server_round, newcomers, lambda new: self._admit(new, trusted))
+
+    def _run(
+        self,
+        transport: Transport,
+        server_round: int,
+        nodes: list[str],
+        judge: Callable[[list[str]], Findings],
+    ) -> None:
+        """Run one screening. Judgements change only if it ends in findings."""
+        state, before = self._state, dict(self._state.clients)
+        self._questioner = Questioner(
+            transport, self.timeout, state.seed, self.budget, state.rounds, dict(state.spent)
+        )
+        self._barred: dict[str, ClientVerdict] = {}  # these stand whatever the method finds
+        try:
+            self._record(nodes, judge(nodes))
+        except ScreeningError as error:
+            if self.verdict is None:
+                raise
+            log(WARNING, "The verdict stands, and new nodes wait, because %s", error)
+        finally:
+            state.spent = self._questioner.spent
+        for node in nodes:
+            if not state.is_judged(node):
+                gap = min(2 * self._retries.get(node, (0, 0))[1] or 1, MAX_RETRY_GAP)
+                self._retries[node] = (server_round + gap, gap)
+        self._save()
+        verdict = self._publish()
+        if changed := tuple(c for c in verdict.clients if state.clients[c.id] != before.get(c.id)):
+            self._announce(verdict.model_copy(update={"clients": changed}), first=not before)
+
+    def _screen(self, nodes: list[str]) -> Findings:
         """Judge every node against the others."""
         self._introduce(nodes)
         findings = self._compare(nodes)
-        self.record.warnings = ()
-        self._enter(nodes, findings)
+        self._state.warnings = ()
+        return findings
 
-    def admit(self, newcomers: Collection[str], trusted: Collection[str]) -> None:
-        """Judge `newcomers` against the trusted, leaving all other judgements as they are."""
-        referable = self.record.reference is not None or len(trusted) >= QUORUM
+    def _admit(self, newcomers: list[str], trusted: list[str]) -> Findings:
+        """Judge `newcomers` against the trusted, where possible by a reference they cannot sway."""
+        state = self._state
+        referable = state.reference is not None or len(trusted) >= QUORUM
         method = self.method if referable and isinstance(self.method, AdmittingMethod) else None
         self._introduce(newcomers, schema_known=method is not None)
-        pending = [node for node in self._sound(newcomers) if node not in self._barred]
-        if not pending:
-            findings = Findings({}, self.record.threshold)
-        elif method:
-            findings = self._refer(method, pending, trusted)
-        else:
+        if not (pending := [node for node in self._usable(newcomers) if node not in self._barred]):
+            return Findings({}, state.threshold)
+        if method is None:
             self._introduce(trusted)
-            findings = self._compare([*pending, *trusted])
-        self._enter(newcomers, findings)
-
-    def _refer(
-        self, method: AdmittingMethod, nodes: list[str], trusted: Collection[str]
-    ) -> Findings:
-        """Judge nodes by a reference in which they have no say, and so cannot outvote anyone."""
-        if self.record.reference is None:  # a reused verdict brings none
+            return self._compare([*pending, *trusted])
+        if state.reference is None:  # a reused verdict brings none, nor does an outdated state
             self._introduce(trusted)
             self._compare(trusted)
-        reference = self.record.reference
-        assert reference is not None
-        self._reject_misfits(reference.data, nodes)
-        labels = [label for outline in self._sound(nodes).values() for label in outline.labels]
-        groundwork = Groundwork(data=reference.data.including(labels), memory=reference.memory)
-        return method.admit(self._inquiry(groundwork, nodes))
-
-    @property
-    def _intake(self) -> Intake:
-        return self.privacy or OpenIntake()
+        assert state.reference is not None
+        schema = self._questioner.settle_schema(self._usable(pending), state.reference.data)
+        outlines = self._usable(pending)
+        schema = schema.including(label for data in outlines.values() for label in data.labels)
+        return method.admit(self._questioner.session(schema, outlines), state.reference.state)
 
     def _introduce(self, nodes: Iterable[str], *, schema_known: bool = False) -> None:
-        request = self._intake.request(schema_known=schema_known or bool(self.record.unfinished))
-        replies = self.interview.ask(dict.fromkeys(nodes, request))
-        clients = self.policy.apply(self.record.clients.values())
-        removals = Removals(clients, set(self.interview.transport.connected()))
-        for node, reply in replies.items():
-            self.interview.names[node], self._outlines[node] = reply.name, reply.data
-            if self.policy.excludes(node, reply.name):  # judged only if the exclusion is lifted
-                self._barred[node] = ClientVerdict(id=node, status="unscreened", reason=EXCLUDED)
-            elif earlier := removals.recognise(node, reply.name, reply.data.fingerprint):
+        questioner, known = self._questioner, schema_known or bool(self._state.unfinished)
+        answered = questioner.introduce(nodes, schema_known=known)
+        clients = self.policy.apply(self._state.clients.values())
+        removals = Removals(clients, set(questioner.transport.connected()))
+        for node in answered:
+            name, fingerprint = questioner.names[node], questioner.outlines[node].fingerprint
+            if self.policy.excludes(node, name):  # judged only if the exclusion is lifted
+                self._barred[node] = ClientVerdict(id=node, status="unscreened", **EXCLUDED.fields)
+            elif earlier := removals.recognise(node, name, fingerprint):
                 self._barred[node] = earlier
 
-    def _sound(self, nodes: Iterable[str]) -> dict[str, Outline]:
+    def _usable(self, nodes: Iterable[str]) -> dict[str, Outline]:
         """Return the nodes that take part, ordered by their data and then by name.
 
         Those removed before do take part, so that a re-screening does not cut deeper each time.
         """
-        faults, names = self.interview.faults, self.interview.names
-        sound = [n for n in nodes if n not in faults and not self.policy.excludes(n, names[n])]
-        sound.sort(key=lambda node: (self._outlines[node].fingerprint, names[node]))
-        return {node: self._outlines[node] for node in sound}
+        faults, names = self._questioner.faults, self._questioner.names
+        outlines = self._questioner.outlines
+        usable = [n for n in nodes if n not in faults and not self.policy.excludes(n, names[n])]
+        usable.sort(key=lambda node: (outlines[node].fingerprint, names[node]))
+        return {node: outlines[node] for node in usable}
 
     def _compare(self, nodes: Collection[str]) -> Findings:
-        def require_quorum() -> None:
-            faults = [self.interview.faults[n] for n in nodes if n in self.interview.faults]
-            silent = sum(fault.status == "unscreened" for fault in faults)
-            self.interview.require_quorum(len(self._sound(nodes)), silent)
+        """Settle the schema and run the method, going on from where a restart interrupted it."""
+        state, questioner, resumed = self._state, self._questioner, self._state.unfinished
 
-        record = self.record
+        def require_quorum() -> None:
+            faults = [questioner.faults[node] for node in nodes if node in questioner.faults]
+            silent = sum(fault.status == "unscreened" for fault in faults)
+            questioner.require_majority(len(self._usable(nodes)), silent)
+
+        def save(progress: State) -> None:
+            state.unfinished = Snapshot(data=schema, state=progress)
+            self._save()
+
         try:
             require_quorum()
-            if groundwork := record.unfinished:  # a restart interrupted it
-                self._reject_misfits(groundwork.data, nodes)
-            else:
-                groundwork = record.unfinished = Groundwork(data=self._agree(nodes))
+            known, saved = (resumed.data, resumed.state) if resumed else (None, None)
+            schema = questioner.settle_schema(self._usable(nodes), known)
             require_quorum()
-            findings = self.method.screen(self._inquiry(groundwork, nodes))
+            session = questioner.session(schema, self._usable(nodes), save)
+            findings = self.method.screen(session, saved)
             require_quorum()
         finally:
-            record.unfinished = None
-        record.reference = groundwork if isinstance(self.method, AdmittingMethod) else None
+            state.unfinished = None
+        reference = findings.reference
+        state.reference = None if reference is None else Snapshot(data=schema, state=reference)
         return findings
 
-    def _agree(self, nodes: Iterable[str]) -> Schema:
-        try:
-            schema, misfits = self._intake.agree(self._sound(nodes))
-        except DataError as error:
-            raise ScreeningError(str(error)) from error
-        self.interview.faults |= {node: Fault("removed", why) for node, why in misfits.items()}
-        return schema
-
-    def _reject_misfits(self, schema: Schema, nodes: Iterable[str]) -> None:
-        for node, outline in self._sound(nodes).items():
-            if reason := schema.misfit(outline):
-                self.interview.faults[node] = Fault("removed", reason)
-
-    def _inquiry(self, groundwork: Groundwork, nodes: Iterable[str]) -> Inquiry:
-        schema, memory, seed = groundwork.data, groundwork.memory, self.record.seed
-        outlines = self._sound(nodes)
-        return Inquiry(self.interview, schema, outlines, seed, memory, self.save, self.privacy)
-
-    def _enter(self, nodes: Iterable[str], findings: Findings) -> None:
-        record = self.record
+    def _record(self, nodes: Iterable[str], findings: Findings) -> None:
+        state = self._state
         for node in nodes:
-            client = self._judgement(node, findings)
-            if client.status != "unscreened" or not record.is_judged(node):
-                record.clients[node] = client  # one that misses a re-screening keeps its judgement
-        warnings = record.warnings + findings.warnings
-        if len(self.interview.faults) > len(findings.clients) >= QUORUM:
+            client = self._judgement(node, findings.clients.get(node))
+            if client.status != "unscreened" or not state.is_judged(node):
+                state.clients[node] = client  # one that misses a re-screening keeps its judgement
+        warnings = state.warnings + findings.warnings
+        if len(self._questioner.faults) > len(findings.clients) >= QUORUM:
             warnings += ("Most nodes could not be screened, so the rest may not be typical.",)
-        record.threshold, record.warnings = findings.threshold, tuple(dict.fromkeys(warnings))
+        state.threshold, state.warnings = findings.threshold, tuple(dict.fromkeys(warnings))
 
-    def _judgement(self, node: str, findings: Findings) -> ClientVerdict:
-        facts: dict[str, Any] = {"id": node, "name": self.interview.names.get(node, "")}
-        if data := self._outlines.get(node):
+    def _judgement(self, node: str, finding: Finding | None) -> ClientVerdict:
+        facts: dict[str, Any] = {"id": node, "name": self._questioner.names.get(node, "")}
+        if data := self._questioner.outlines.get(node):
             facts |= {"examples": data.examples, "fingerprint": data.fingerprint}
         if barred := self._barred.get(node):
             return barred.model_copy(update=facts)
-        if fault := self.interview.faults.get(node):
-            return ClientVerdict(**facts, status=fault.status, reason=fault.reason)
-        finding = findings.clients[node]
+        if fault := self._questioner.faults.get(node):
+            return ClientVerdict(**facts, **fault.reason.fields, status=fault.status)
+        assert finding is not None
         return ClientVerdict(
             **facts,
+            **finding.reason.fields,
             status="removed" if finding.removed else "trusted",
             score=finding.score,
-            reason=finding.reason,
             classes=finding.classes,
             position=finding.position,
         )
+
+    def _save(self) -> None:
+        self._state.rounds, self._state.spent = self._questioner.rounds, self._questioner.spent
+        self.checkpoint.save("screening", self._state)
+
+    def _publish(self) -> Verdict:
+        state, most_spent = self._state, max(self._state.spent.values(), default=0)
+        self.verdict = Verdict(
+            method=state.method,
+            seed=state.seed,
+            rounds=state.rounds,
+            epsilon=epsilon_of(most_spent, state.delta) if state.delta else None,
+            delta=state.delta,
+            threshold=state.threshold,
+            warnings=state.warnings,
+            clients=self.policy.apply(state.clients.values()),
+        )
+        self.weights = self.policy.weights(self.verdict.clients)
+        figures = [*self.verdict.counts().items(), ("rounds", state.rounds)]
+        self.metrics = {f"screening-{name}": figure for name, figure in figures}
+        if self.checkpoint.folder:
+            self.verdict.save(self.checkpoint.folder / "verdict.json")
+        return self.verdict
+
+    def _announce(self, news: Verdict, *, first: bool) -> None:
+        heading = "Verdict" if first else "Changes to the verdict"
+        for line in f"{heading}: {news.table(LOGGED_ROWS)}".splitlines():
+            log(INFO, "%s", line)
+        warnings = list(news.warnings)
+        if self.report_only:
+            warnings.append("The verdict is only reported: every node trains.")
+        if first and (unknown := self.policy.trust - self._state.clients.keys()):
+            warnings.append(f"No node has the id {min(unknown)}; `trust` takes ids, not names.")
+        for warning in warnings:
+            log(WARNING, "SCREENING: %s", printable(warning))
+
+
+def shortage(available: int, needed: str) -> ScreeningError:
+    return ScreeningError(
+        f"the strategy needs {needed} nodes, but only {available} are trusted and connected; lower "
+        "its minimum numbers of nodes, and use expected_nodes to wait for the whole federation"
+    )

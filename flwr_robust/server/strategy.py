@@ -5,18 +5,17 @@ from logging import INFO, WARNING
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.common.logger import log
+from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.screening.verdict import Verdict
 from flwr_robust.server.average import QuickFedAvg
-from flwr_robust.server.layers import layers
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import like, outline, vet, view
+from flwr_robust.server.updates import outline, view
 from flwr_robust.server.views import TrustedGrid
-from flwr_robust.server.wrapper import Wrapper, split_options
+from flwr_robust.server.wrapper import Wrapper, layers, split_options
+from flwr_robust.verdict import Verdict
 
 
 class Screened(Wrapper[flower.Strategy], flower.Strategy):
@@ -41,11 +40,10 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.QFedAvg,
     )
     _outermost = False
-    _sent: ArrayRecord
 
     def screen(self, grid: Grid) -> Verdict:
         """Screen now, and return the verdict. Otherwise the first training round does it."""
-        return self._gate.update(GridTransport(grid), 1)
+        return self._screener.update(GridTransport(grid), 1)
 
     def start(
         self,
@@ -62,7 +60,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if type(self.strategy).start is not flower.Strategy.start:
             name = type(self.strategy).__name__
             log(WARNING, "%s.start() is not called: move its code to a subclass of Screened", name)
-        self._progress.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
+        self._training.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
         if self._resumed > num_rounds:
             raise SettingsError(
                 f"the checkpoint is already at round {self._resumed}; raise num_rounds, "
@@ -70,17 +68,17 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             )
 
         def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
-            if server_round < self._resumed:
-                return _recall(self._progress.central, server_round)
+            if self._evaluated_before(server_round):
+                return _recall(self._training.central, server_round)
             metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
-            return _note(self._progress.central, server_round, metrics)
+            return _note(self._training.central, server_round, metrics)
 
         configs = (train_config, evaluate_config)
         central = evaluate if evaluate_fn else None
         return super().start(grid, initial_arrays, num_rounds, timeout, *configs, central)
 
     def summary(self) -> None:
-        log(INFO, "\t├──> Screening: %s", self._gate.method)
+        log(INFO, "\t├──> Screening: %s", self._screener.method)
         self.strategy.summary()
 
     def configure_train(
@@ -88,21 +86,19 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     ) -> Iterable[Message]:
         if self._checkpoint.folder and not self._outermost:
             raise SettingsError("with a checkpoint, Screened must wrap all other strategies")
-        if server_round <= self._resumed:
+        if self._trained_before(server_round):
             return []
-        self._gate.update(GridTransport(grid), server_round)
-        self._sent = arrays
+        self._begin_round(GridTransport(grid), server_round, _serialised(arrays))
         trusted = self._trusted(grid, "train", server_round)
         return self._allowed(self.strategy.configure_train(server_round, arrays, config, trusted))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        progress = self._progress
-        if server_round <= self._resumed:
-            saved = progress.model if server_round == self._resumed else {}
+        if self._trained_before(server_round):
+            saved = self._training.model if server_round == self._resumed else {}
             model = ArrayRecord({key: Array(array) for key, array in saved.items()})
-            return model or None, _recall(progress.train, server_round)
+            return model or None, _recall(self._training.train, server_round)
 
         replies = list(replies)
         sound = self._sound(replies, training=True)
@@ -111,22 +107,21 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
                 for record in reply.content.metric_records.values():
                     record.update({key: weight for key in self._weight_keys() if key in record})
         arrays, metrics = self.strategy.aggregate_train(server_round, sound)
-
-        for key, array in list((arrays or {}).items()):
-            if arrays and key in self._sent and array.dtype != self._sent[key].dtype:
-                arrays[key] = Array(like(array.numpy(), view(self._sent[key].data)))
-        dropped = {"screening-dropped-replies": len(replies) - len(sound)}
-        metrics = MetricRecord({**(metrics or {}), **self._gate.metrics, **dropped})
-        progress.rounds = server_round
-        progress.model = {key: view(array.data) for key, array in (arrays or self._sent).items()}
-        _note(progress.train, server_round, metrics)
-        self._checkpoint.save("training", progress)
+        if arrays:
+            arrays.update(
+                {key: Array(view(data)) for key, data in self._retyped(_serialised(arrays)).items()}
+            )
+        metrics = MetricRecord(
+            {**(metrics or {}), **self._round_metrics(len(replies) - len(sound))}
+        )
+        _note(self._training.train, server_round, metrics)
+        self._finish_round(server_round, _serialised(arrays) if arrays else None)
         return arrays, metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if server_round < self._resumed:
+        if self._evaluated_before(server_round):
             return []
         if self._evaluate_all:
             return self.strategy.configure_evaluate(server_round, arrays, config, grid)
@@ -138,11 +133,11 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        if server_round < self._resumed:
-            return _recall(self._progress.evaluate, server_round)
+        if self._evaluated_before(server_round):
+            return _recall(self._training.evaluate, server_round)
         sound = self._sound(list(replies), training=False)
         metrics = self.strategy.aggregate_evaluate(server_round, sound)
-        return _note(self._progress.evaluate, server_round, metrics)
+        return _note(self._training.evaluate, server_round, metrics)
 
     def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
         minimums = [
@@ -151,12 +146,12 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             for name in ("min_available_nodes", f"min_{stage}_nodes")
             if getattr(layer, f"fraction_{stage}", 1)
         ]
-        self._gate.require(GridTransport(grid), max(minimums, default=0), server_round)
-        return TrustedGrid(grid, self._gate)
+        self._screener.require(GridTransport(grid), max(minimums, default=0), server_round)
+        return TrustedGrid(grid, self._screener)
 
     def _allowed(self, messages: Iterable[Message]) -> list[Message]:
         """Hold back messages to other nodes, which a strategy may know of from elsewhere."""
-        return [m for m in messages if self._gate.may_train(str(m.metadata.dst_node_id))]
+        return [m for m in messages if self._screener.may_train(str(m.metadata.dst_node_id))]
 
     def _weight_keys(self) -> set[str]:
         keys = {getattr(layer, "weighted_by_key", None) for layer in layers(self.strategy)}
@@ -165,12 +160,8 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _sound(self, replies: list[Message], *, training: bool) -> list[Message]:
         """Return the errors, which are the inner strategy's to log, and the sound replies."""
         answers = [reply for reply in replies if reply.has_content()]
-        if training:
-            answers = [reply for reply in answers if self._gate.may_train(_sender(reply))]
         keys = self._weight_keys()
-        sent = {key: array.data for key, array in self._sent.items()} if training else {}
-        verdicts = vet([outline(reply, keys) for reply in answers], sent)
-        sound = [reply for reply, passed in zip(answers, verdicts, strict=True) if passed]
+        sound = self._vetted(answers, lambda reply: outline(reply, keys), training=training)
         return sound + [reply for reply in replies if reply.has_error()]
 
 
@@ -180,6 +171,10 @@ class RobustFedAvg(Screened):
     def __init__(self, **options: Any) -> None:
         fedavg, screening = split_options(options, flower.FedAvg)
         super().__init__(QuickFedAvg(**fedavg), **screening)
+
+
+def _serialised(arrays: ArrayRecord) -> dict[str, bytes]:
+    return {key: array.data for key, array in arrays.items()}
 
 
 def _sender(reply: Message) -> str:

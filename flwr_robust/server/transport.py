@@ -1,32 +1,30 @@
-"""The two ways to reach nodes: a Grid, and the legacy API's client proxies."""
+"""The two ways to reach nodes: a Grid, and the legacy API's proxies. And waiting for nodes."""
 
-import re
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from logging import INFO, WARNING
 from typing import Protocol
 
-from flwr.common import GetPropertiesIns
+from flwr.common import GetPropertiesIns, log
 from flwr.server import ClientManager
 from flwr.serverapp import Grid
 
-from flwr_robust.errors import explain
+from flwr_robust._flower import plain_error
+from flwr_robust.errors import ScreeningError, explain
 from flwr_robust.protocol.messages import reply_payload, request_message
 from flwr_robust.protocol.wire import Payload
 
+MIN_NODES = 5
+"""The smallest federation in which a majority shows what is normal."""
 MAX_THREADS = 256
+POLL = 0.5
+SETTLE = 2.0
+"""With no number to expect, the federation is complete once nobody has joined for this long."""
 
 Outcome = Mapping[str, object] | str
 """A node's reply, or the text of the error that came in its place."""
-
-_PLAIN_WORDS = {
-    r"^Message contains an Error \(reason: (.*)\)\. It originated during .*": r"\1",
-    r"^<class '(?:[\w.]*\.)?(\w+)'>:<'(.*)'>$": r"\1: \2",
-    r"^Error: Node Unavailable .*": "the node went offline.",
-    r"^Error: (Reply )?Message Unavailable .*": "the message expired or was lost.",
-    r"^ModuleNotFoundError: No module named 'flwr_robust'$": "install flwr-robust on the node.",
-}
-"""Flower's wrappings of an error, outermost first, and what each comes down to."""
 
 
 class Transport(Protocol):
@@ -56,7 +54,7 @@ class GridTransport:
         asked.pop("", None)
         return {
             str(asked.get(reply.metadata.reply_to_message_id, reply.metadata.src_node_id)): (
-                plain(reply.error.reason) if reply.has_error() else reply_payload(reply)
+                plain_error(reply.error.reason) if reply.has_error() else reply_payload(reply)
             )
             for reply in replies
         }
@@ -79,7 +77,7 @@ class ProxyTransport:
                 request = GetPropertiesIns(requests[node])
                 return proxies[node].get_properties(request, timeout, None).properties
             except Exception as error:  # a proxy raises whatever befell its node
-                return plain(explain(error))
+                return plain_error(explain(error))
 
         pool = ThreadPoolExecutor(MAX_THREADS)
         pending = {pool.submit(ask, node): node for node in requests}
@@ -88,9 +86,34 @@ class ProxyTransport:
         return {pending[future]: future.result() for future in done}
 
 
-def plain(reason: str | None) -> str:
-    """Return an error's cause in words for an operator, the same on both APIs."""
-    reason = reason or "no reason given"
-    for pattern, words in _PLAIN_WORDS.items():
-        reason = re.sub(pattern, words, reason, flags=re.DOTALL)
-    return reason
+def await_nodes(transport: Transport, expected: int | None, wait: float) -> list[str]:
+    """Return the connected nodes once all are there, or most are and `wait` seconds are over."""
+    start = grew = time.monotonic()
+    most, told = 0, False
+    while True:
+        nodes, now = transport.connected(), time.monotonic()
+        if len(nodes) > most:
+            most, grew = len(nodes), now
+        if len(nodes) >= (expected or MIN_NODES) and (expected or now - grew >= SETTLE):
+            return nodes
+        if now - start >= wait:
+            break
+        if now - start > 2 * SETTLE and not told:
+            log(INFO, "Waiting up to %g s for %d nodes", wait, expected or MIN_NODES)
+            told = True
+        time.sleep(POLL)
+
+    needed = max(MIN_NODES, (expected or 0) // 2 + 1)
+    if len(nodes) < needed:
+        raise ScreeningError(
+            f"only {len(nodes)} nodes connected within {wait:g} s, and screening needs {needed}; "
+            "start more nodes, or raise `wait`"
+        )
+    if expected:
+        log(
+            WARNING,
+            "Screening %d of %d expected nodes; the rest as they join",
+            len(nodes),
+            expected,
+        )
+    return nodes

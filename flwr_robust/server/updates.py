@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord
-from flwr.common.logger import log
+from flwr.common import log
 
-from flwr_robust.screening.arrays import Array
+from flwr_robust.schema import Array
 
 MISSHAPEN = "its arrays are misshapen"
 

@@ -10,7 +10,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.criterion import Criterion
 from flwr.serverapp import Grid
 
-from flwr_robust.server.gate import Gate, shortage
+from flwr_robust.server.screener import Screener, shortage
 from flwr_robust.server.transport import ProxyTransport
 
 
@@ -45,14 +45,14 @@ class GridView(Grid):
 class TrustedGrid(GridView):
     """A Grid for one call of an inner strategy."""
 
-    def __init__(self, grid: Grid, gate: Gate) -> None:
+    def __init__(self, grid: Grid, screener: Screener) -> None:
         super().__init__(grid)
-        self._gate = gate
-        self._deadline = time.monotonic() + gate.wait
+        self._screener = screener
+        self._deadline = time.monotonic() + screener.wait
         self._late_polls = 0
 
     def get_node_ids(self) -> list[int]:
-        nodes = [node for node in self._grid.get_node_ids() if self._gate.may_train(str(node))]
+        nodes = [node for node in self._grid.get_node_ids() if self._screener.may_train(str(node))]
         # A strategy that lacks nodes polls for ever, and this is the only place to notice.
         self._late_polls += time.monotonic() > self._deadline
         if self._late_polls > 5:
@@ -60,24 +60,26 @@ class TrustedGrid(GridView):
         return nodes
 
     def get_nodes(self) -> Iterable[Any]:
-        return [node for node in self._grid.get_nodes() if self._gate.may_train(str(node.node_id))]
+        return [
+            node for node in self._grid.get_nodes() if self._screener.may_train(str(node.node_id))
+        ]
 
 
 class TrustedClients(ClientManager):
     """A legacy ClientManager for one call of an inner strategy. The app's own does the sampling."""
 
-    def __init__(self, manager: ClientManager, gate: Gate, server_round: int) -> None:
-        self._manager, self._gate, self._round = manager, gate, server_round
+    def __init__(self, manager: ClientManager, screener: Screener, server_round: int) -> None:
+        self._manager, self._screener, self._round = manager, screener, server_round
 
     def all(self) -> dict[str, ClientProxy]:
         proxies = dict(self._manager.all())
-        return {node: proxy for node, proxy in proxies.items() if self._gate.may_train(node)}
+        return {node: proxy for node, proxy in proxies.items() if self._screener.may_train(node)}
 
     def num_available(self) -> int:
         return len(self.all())
 
     def wait_for(self, num_clients: int, timeout: int = 0) -> bool:
-        self._gate.require(ProxyTransport(self._manager), num_clients, self._round)
+        self._screener.require(ProxyTransport(self._manager), num_clients, self._round)
         return True
 
     def sample(
@@ -87,7 +89,7 @@ class TrustedClients(ClientManager):
         criterion: Criterion | None = None,
     ) -> list[ClientProxy]:
         self.wait_for(max(num_clients, min_num_clients or 0))
-        return self._manager.sample(num_clients, 0, _Trusted(self._gate, criterion))
+        return self._manager.sample(num_clients, 0, _Trusted(self._screener, criterion))
 
     def register(self, client: ClientProxy) -> bool:
         return self._manager.register(client)
@@ -97,8 +99,10 @@ class TrustedClients(ClientManager):
 
 
 class _Trusted(Criterion):
-    def __init__(self, gate: Gate, also: Criterion | None) -> None:
-        self._gate, self._also = gate, also
+    def __init__(self, screener: Screener, also: Criterion | None) -> None:
+        self._screener, self._also = screener, also
 
     def select(self, client: ClientProxy) -> bool:
-        return self._gate.may_train(client.cid) and (not self._also or self._also.select(client))
+        return self._screener.may_train(client.cid) and (
+            not self._also or self._also.select(client)
+        )

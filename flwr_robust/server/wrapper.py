@@ -1,32 +1,31 @@
-"""The options and the bookkeeping that both APIs' `Screened` share."""
+"""What both APIs' `Screened` share: the options, resuming, vetting and weighting."""
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from logging import INFO, WARNING
 from typing import Any, ClassVar, Generic, TypeVar
 
-from flwr.common.logger import log
+from flwr.common import log, ndarray_to_bytes
 
 from flwr_robust.errors import ScreeningError, SettingsError
-from flwr_robust.screening.private.census import PublicSchema
-from flwr_robust.screening.verdict import Verdict
-from flwr_robust.screening.weights import Weighting
-from flwr_robust.server.checkpoint import Checkpoint
-from flwr_robust.server.gate import Gate
-from flwr_robust.server.interview import MIN_NODES
-from flwr_robust.server.layers import layers
-from flwr_robust.server.methods import METHODS, Linear, Method
-from flwr_robust.server.methods.private_linear import PrivateLinear
-from flwr_robust.server.policy import Policy, identifiers
-from flwr_robust.server.privacy import Privacy
-from flwr_robust.server.progress import Progress
+from flwr_robust.methods import resolve_method
+from flwr_robust.methods.base import Method
+from flwr_robust.privacy.public_schema import PublicSchema
+from flwr_robust.server.policy import Policy, Weighting, identifiers
+from flwr_robust.server.questions import Budget
+from flwr_robust.server.screener import Screener
+from flwr_robust.server.state import Checkpoint, TrainingState
+from flwr_robust.server.transport import MIN_NODES, Transport
+from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.verdict import Verdict
 
 S = TypeVar("S")
+R = TypeVar("R")
 
 
 class Wrapper(Generic[S]):
-    """A strategy with a gate in front of it."""
+    """A strategy behind a `Screener`. A subclass translates for one of Flower's APIs."""
 
     _api: ClassVar[type]
     _stateless: ClassVar[tuple[type, ...]]
@@ -80,8 +79,6 @@ class Wrapper(Generic[S]):
                 "flwr.serverapp.strategy in flwr_robust.Screened, and those of "
                 "flwr.server.strategy in flwr_robust.legacy.Screened"
             )
-        if not isinstance(method, Method) and method not in METHODS:
-            raise SettingsError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
         if expected_nodes is not None and expected_nodes < MIN_NODES:
             raise SettingsError(f"{expected_nodes} nodes are too few; use at least {MIN_NODES}")
         if seed is not None and not 0 <= seed < 2**63:
@@ -92,15 +89,14 @@ class Wrapper(Generic[S]):
             raise SettingsError("report_only lets every node train; drop it, or trust and exclude")
         if schema is not None and screen_epsilon is None:
             raise SettingsError("a schema serves private screening; set screen_epsilon, or drop it")
-        method = method if isinstance(method, Method) else METHODS[method]()
-        privacy = None if screen_epsilon is None else Privacy(screen_epsilon, screen_delta, schema)
+        budget = None if screen_epsilon is None else Budget(screen_epsilon, screen_delta, schema)
 
         self.strategy = strategy
         self._evaluate_all = evaluate_all
         self._checkpoint = Checkpoint(checkpoint)
-        self._gate = Gate(
-            method=PrivateLinear(**vars(method)) if privacy and type(method) is Linear else method,
-            privacy=privacy,
+        self._screener = Screener(
+            method=resolve_method(method, private=budget is not None),
+            budget=budget,
             policy=Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude)),
             checkpoint=self._checkpoint,
             seed=seed,
@@ -111,25 +107,65 @@ class Wrapper(Generic[S]):
             rescreen_every=rescreen_every,
             report_only=report_only,
         )
-        self._progress = self._checkpoint.load("training", Progress) or Progress()
-        self._resumed = self._progress.rounds
+        self._training = self._checkpoint.load("training", TrainingState) or TrainingState()
+        self._resumed = self._training.rounds
+        self._sent: Mapping[str, bytes] = {}
         if checkpoint is not None:
             self._announce_checkpoint()
 
     @property
     def verdict(self) -> Verdict:
         """The current verdict on every node that has been seen."""
-        if self._gate.verdict is None:
+        if self._screener.verdict is None:
             raise ScreeningError("there is no verdict yet; run the strategy, or call its `screen`")
-        return self._gate.verdict
+        return self._screener.verdict
 
     def __repr__(self) -> str:
-        return f"Screened({self.strategy!r}, method={self._gate.method.name!r})"
+        return f"Screened({self.strategy!r}, method={self._screener.method.name!r})"
+
+    def _trained_before(self, server_round: int) -> bool:
+        return server_round <= self._resumed
+
+    def _evaluated_before(self, server_round: int) -> bool:
+        """The checkpoint is written before a round's evaluation, so the last is run again."""
+        return server_round < self._resumed
+
+    def _begin_round(
+        self, transport: Transport, server_round: int, sent: Mapping[str, bytes]
+    ) -> None:
+        """Screen whoever needs it, and note the model that goes out."""
+        self._screener.update(transport, server_round)
+        self._sent = sent
+
+    def _vetted(
+        self, replies: Sequence[R], outline: Callable[[R], Update], *, training: bool
+    ) -> list[R]:
+        """Return the sound replies. Only a node that may train has a sound training reply."""
+        pairs = [(reply, outline(reply)) for reply in replies]
+        if training:
+            pairs = [pair for pair in pairs if self._screener.may_train(pair[1].node)]
+        passed = vet([update for _, update in pairs], self._sent if training else {})
+        return [reply for (reply, _), sound in zip(pairs, passed, strict=True) if sound]
+
+    def _retyped(self, average: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Return the integer buffers that averaging has made floats, with their types back."""
+        arrays = {key: view(data) for key, data in average.items() if key in self._sent}
+        typed = {key: like(array, view(self._sent[key])) for key, array in arrays.items()}
+        return {key: ndarray_to_bytes(a) for key, a in typed.items() if a is not arrays[key]}
+
+    def _round_metrics(self, dropped: int) -> dict[str, int]:
+        return {**self._screener.metrics, "screening-dropped-replies": dropped}
+
+    def _finish_round(self, server_round: int, model: Mapping[str, bytes] | None) -> None:
+        """Checkpoint the round's model, which is the one sent if there is no new one."""
+        self._training.rounds = server_round
+        self._training.model = {key: view(data) for key, data in (model or self._sent).items()}
+        self._checkpoint.save("training", self._training)
 
     def _training_weight(self, node: str) -> int | None:
         """Return what stands in for the node's own count of examples, if anything does."""
-        plain = self._gate.report_only or self._gate.policy.weighting == "examples"
-        return None if plain else self._gate.weights[node]
+        plain = self._screener.report_only or self._screener.policy.weighting == "examples"
+        return None if plain else self._screener.weights[node]
 
     def _announce_checkpoint(self) -> None:
         if self._resumed:
@@ -150,3 +186,10 @@ def split_options(options: dict[str, Any], inner: type) -> tuple[dict[str, Any],
         {name: value for name, value in options.items() if name in names},
         {name: value for name, value in options.items() if name not in names},
     )
+
+
+def layers(strategy: Any) -> Iterator[Any]:
+    """Yield a strategy and those that it wraps in turn, as Flower's own wrappers name them."""
+    while strategy is not None:
+        yield strategy
+        strategy = getattr(strategy, "strategy", None)

@@ -3,11 +3,11 @@
 import torch
 from torch.nn.functional import cross_entropy
 
-from flwr_robust.discriminators.features import class_sums
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import build_model
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import decayed
+from flwr_robust.methods.linear.answers import class_sums
 
 LEARNING_RATE = 0.5
 

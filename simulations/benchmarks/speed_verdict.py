@@ -14,16 +14,16 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 
 from flwr_robust import RobustFedAvg
-from flwr_robust.discriminators.features import class_sums
-from flwr_robust.discriminators.samples import Samples
+from flwr_robust.data.node_data import NodeData
 from flwr_robust.harness.datasets import load_dataset, to_float
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.settings import Settings
+from flwr_robust.methods.linear.answers import class_sums
+from flwr_robust.methods.linear.messages import ClassSums, Summarise
 from flwr_robust.protocol.describe import Describe, Introduction
-from flwr_robust.protocol.linear import ClassSums, Summarise
 from flwr_robust.protocol.messages import reply_message, request_payload
 from flwr_robust.protocol.wire import decode, encode
-from flwr_robust.screening.schema import Description
+from flwr_robust.schema import Description
 
 
 def verdict(settings: Settings, data_dir: str) -> dict[str, float]:
@@ -83,6 +83,6 @@ class QuickClients(LocalGrid):
         data = (to_float(self.dataset.train_x), self.dataset.train_y)
         rows = [
             class_sums([(x, torch.arange(len(x)))], len(x), request.seed)[1].astype(np.float32)
-            for x, _ in Samples(data, torch.device("cpu"), batch_size=64).batches(request.data)
+            for x, _ in NodeData(data, torch.device("cpu"), batch_size=64).batches(request.data)
         ]
         return np.concatenate(rows)

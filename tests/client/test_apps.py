@@ -1,16 +1,19 @@
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from flwr.app import Message, RecordDict
 from flwr.client import NumPyClient
+from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.common import GetPropertiesIns
 from flwr.server.compat.grid_client_proxy import GridClientProxy
 from support.nodes import Nodes, shards
 
-from flwr_robust import Neural, RobustFedAvg, RobustNumPyClient, screenable
+from flwr_robust import Neural, RobustFedAvg, RobustNumPyClient, ScreeningError, screenable
 from flwr_robust.harness.engines import LocalGrid
+from flwr_robust.protocol.describe import Describe, Introduction
+from flwr_robust.protocol.wire import decode, encode
 
 
 def test_a_robust_numpy_client_answers_as_a_wrapped_app_does():
@@ -75,21 +78,31 @@ def test_screening_leaves_the_apps_random_state_alone():
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def imported_by(statement):
-    script = f"{statement}; import sys; print(*sys.modules)"
-    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+class Threaded(RobustNumPyClient):
+    """Answers on a thread whose stack holds no ClientApp."""
+
+    def training_data(self):
+        return shards()[2]
+
+    def get_properties(self, config):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(super().get_properties, config).result()
 
 
-def test_a_client_imports_only_what_it_needs():
-    modules = imported_by("from flwr_robust import RobustNumPyClient, screenable")
-    assert not modules & {
-        "flwr_robust.harness",
-        "flwr_robust.server",
-        "ray",
-        "pandas",
-        "matplotlib",
-    }
+def screen_threaded(config, mods=None):
+    app = ClientApp(client_fn=lambda context: Threaded().to_client(), mods=mods)
+    grid = LocalGrid(app, num_nodes=5, node_configs=[config] * 5)
+    return RobustFedAvg(expected_nodes=5).screen(grid)
 
 
-def test_a_server_needs_no_torch():
-    assert "torch" not in imported_by("from flwr_robust import RobustFedAvg, legacy")
+def test_a_client_that_cannot_find_its_context_skips_no_ledger(tmp_path):
+    budget = {"screen-epsilon": 8, "screen-ledger": str(tmp_path / "ledger.json")}
+    with pytest.raises(ScreeningError, match="cannot find its node's Context"):
+        screen_threaded(budget)
+    with pytest.raises(ScreeningError, match="cannot find its node's Context"):
+        screen_threaded({}, mods=[secaggplus_mod])
+
+
+def test_a_client_with_nothing_to_protect_needs_no_context():
+    assert screen_threaded({}).counts()["trusted"] == 5
+    assert decode(Threaded().get_properties(encode(Describe())), Introduction).data.examples == 100

@@ -13,6 +13,7 @@ from flwr.server import ServerAppComponents, ServerConfig, strategy
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg, FedMedian
 
+from flwr_robust.engines.node import BatchingApp
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.engines import LocalGrid, RayGrid
 
@@ -24,7 +25,7 @@ def engine(request):
     if request.param == "local":
         yield LocalGrid
         return
-    from flwr_robust.harness.engines.ray_runtime import connected
+    from flwr_robust.engines.ray_runtime import connected
 
     with connected(None):
         yield lambda app, **options: RayGrid(app, num_actors=2, cpus_per_actor=0.2, **options)
@@ -157,3 +158,16 @@ def test_importing_the_engines_imports_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "flwr" in modules
     assert not {"ray", "pandas", "torchvision"} & set(modules)
+
+
+def test_the_app_answers_whatever_a_batch_does_not(puppet, ask):
+    def together(calls):
+        if len(calls) == 3:
+            raise MemoryError
+        out = RecordDict({"out": ConfigRecord({"calls": -1})})
+        return {1: Message(out, reply_to=calls[1][0])}
+
+    grid = LocalGrid(BatchingApp(puppet, together), num_nodes=3)
+    for nodes, expected in ((2, [1, -1]), (3, [2, 1, 1])):
+        replies = ask(grid, "count", grid.node_ids[:nodes])
+        assert [reply.content["out"]["calls"] for reply in replies] == expected

@@ -13,18 +13,18 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 from flwr_robust.errors import FlwrRobustError
-from flwr_robust.harness.clients import Clients, client_app
+from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.defenses import STRATEGIES
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
+from flwr_robust.harness.node_order import node_order
 from flwr_robust.harness.privacy import noise_deviation, privatised, split_budget
-from flwr_robust.harness.roll_call import roll_call
 from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort
-from flwr_robust.screening.accounting import cost_of, epsilon_of
+from flwr_robust.privacy.accounting import cost_of, epsilon_of
 
 OWN = """
 import numpy as np
@@ -174,11 +174,11 @@ def test_divergence_is_reported():
 
 def test_the_roll_call_waits_for_nodes_that_register_late():
     settings = Settings(clients=8)
-    clients = Clients(Federation.load(settings), settings)
+    clients = SimulatedClients(Federation.load(settings), settings)
     grid = LocalGrid(client_app(lambda _: clients), num_nodes=8)
     arrivals, order = iter(range(9)), np.random.default_rng(0).permutation(grid.node_ids).tolist()
     grid.get_node_ids = lambda: order[: next(arrivals)]
-    assert roll_call(grid) == list(grid.node_ids)
+    assert node_order(grid) == list(grid.node_ids)
 
 
 @pytest.mark.ray

@@ -11,14 +11,23 @@ from opacus.accountants import PRVAccountant
 from scipy import stats
 from support.nodes import shards
 
-from flwr_robust.client.noise import Noise
-from flwr_robust.client.options import ClientOptions, Node
-from flwr_robust.protocol.neural import Differentiate, Discriminator, Evaluate
-from flwr_robust.protocol.private import WIDTH, Census, Classify, Pool
+from flwr_robust.client.answers import respond
+from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.methods.linear.private.messages import (
+    CLASS_PART,
+    COUNT_PART,
+    FEATURE_PART,
+    FEATURES,
+    TOTAL_PART,
+    Classify,
+    Pool,
+)
+from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate
+from flwr_robust.privacy.accounting import cost_of, epsilon_of
+from flwr_robust.privacy.noise import Noise
+from flwr_robust.protocol.describe import DescribePrivately
 from flwr_robust.protocol.wire import Release, decode, encode
-from flwr_robust.screening.accounting import cost_of, epsilon_of
-from flwr_robust.screening.private.parts import CLASS_PART, COUNT_PART, FEATURE_PART, TOTAL_PART
-from flwr_robust.screening.schema import Schema
+from flwr_robust.schema import Schema
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order", "ignore:divide by zero")
@@ -40,9 +49,9 @@ def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
         shape, tuple("0123456789"), 0 * scales, scales / size**25, per_sample=per_sample
     )
     at = Discriminator(data=schema, seed=0, output="label", offset=np.float32([size - 1]), half=0)
-    weights, means = size * rng.normal(size=10), size * rng.normal(size=(10, WIDTH))
+    weights, means = size * rng.normal(size=10), size * rng.normal(size=(10, FEATURES))
     return {
-        "census": Census(release=release),
+        "census": DescribePrivately(release=release),
         "pool": Pool(data=schema, seed=0, release=release),
         "classify": Classify(data=schema, seed=0, means=means, release=release),
         "evaluate": Evaluate(discriminator=at, release=release),
@@ -54,9 +63,9 @@ def released(request, data, entropy):
     """All the numbers in a client's real reply, in units of their sensitivity."""
     node = Node({}, lambda: data, has_privacy_mods=False, entropy=entropy)
     options = ClientOptions(min_class_count=3, allow_unprotected=True, batch_size=16)
-    reply = decode(options.respond(encode(request), node), request.reply)
+    reply = decode(respond(encode(request), node, options), request.reply)
     parts = {
-        Census: lambda: [reply.data.counts],
+        DescribePrivately: lambda: [reply.data.counts],
         Pool: lambda: [reply.counts * COUNT_PART, reply.sums * FEATURE_PART],
         Classify: lambda: [reply.total * TOTAL_PART, reply.by_class * CLASS_PART],
         Evaluate: lambda: [reply.sums / 2**0.5, reply.counts / 2**0.5],

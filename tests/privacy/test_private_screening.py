@@ -23,7 +23,7 @@ from flwr_robust import (
     screenable,
 )
 from flwr_robust.harness.engines import LocalGrid
-from flwr_robust.screening.accounting import cost_of
+from flwr_robust.privacy.accounting import cost_of
 
 
 def strategy(epsilon=8, **options):

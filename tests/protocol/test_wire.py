@@ -11,7 +11,7 @@ from flwr_robust import DataError
 from flwr_robust.protocol import wire
 from flwr_robust.protocol.describe import Describe, Introduction
 from flwr_robust.protocol.packing import pack, unpack
-from flwr_robust.screening.schema import Description
+from flwr_robust.schema import Description
 
 INTRODUCTION = Introduction(
     name="site", data=Description((2,), ("cat", "dog"), (3, 4), np.zeros(2), np.ones(2))

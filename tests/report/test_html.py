@@ -10,7 +10,7 @@ from flwr_robust.harness.settings import Runtime
 from flwr_robust.harness.sweeps.experiment import Experiment
 from flwr_robust.report.experiment import run_experiment
 from flwr_robust.report.html import write_report
-from flwr_robust.server.policy import EXCLUDED
+from flwr_robust.verdict import EXCLUDED
 
 HOSTILE = "</script></title><img src=x onerror=\"document.title='ran'\"> & {{ 7 * 7 }} <!--"
 
@@ -74,7 +74,7 @@ def test_it_answers_the_operators_questions_in_order(show):
             client("door 2", 8, ("1",), axis=1),
             client("other door", 7, ("3",), axis=1),
             client("cut", 0, status="removed", position=None, reason="It is cut short."),
-            client("banned", 0.2, status="removed", reason=EXCLUDED),
+            client("banned", 0.2, status="removed", **EXCLUDED.fields),
             client("silent", 0, status="unscreened", position=None),
         )
     )

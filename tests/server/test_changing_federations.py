@@ -5,7 +5,7 @@ import pytest
 from support.nodes import Nodes, shards
 
 from flwr_robust import Neural, Paper, RobustFedAvg, ScreeningError, Verdict
-from flwr_robust.server import waiting
+from flwr_robust.server import transport
 
 
 def after(number, action):
@@ -23,8 +23,8 @@ class Trickling(Nodes):
 
 @pytest.mark.parametrize("options", [{"expected_nodes": 12}, {}])
 def test_screening_waits_for_the_nodes(options, monkeypatch):
-    monkeypatch.setattr(waiting, "POLL", 0)
-    monkeypatch.setattr(waiting, "SETTLE", 0.1)
+    monkeypatch.setattr(transport, "POLL", 0)
+    monkeypatch.setattr(transport, "SETTLE", 0.1)
     nodes = Trickling(shards())
     nodes.offline = set(range(12))
     assert len(RobustFedAvg(**options).screen(nodes).clients) == 12
@@ -84,8 +84,8 @@ def test_a_crowd_of_latecomers_cannot_outvote_the_trusted(reused):
 
 
 def test_a_verdict_whose_ids_are_gone_still_bars_names(monkeypatch):
-    monkeypatch.setattr(waiting, "POLL", 0)
-    monkeypatch.setattr(waiting, "SETTLE", 0.1)
+    monkeypatch.setattr(transport, "POLL", 0)
+    monkeypatch.setattr(transport, "SETTLE", 0.1)
     old = RobustFedAvg(seed=0).screen(Nodes(shards()))
     clients = tuple(c.model_copy(update={"id": f"old-{c.id}"}) for c in old.clients)
     nodes = Trickling(shards(poisoned=[7]))

@@ -6,7 +6,8 @@ from flwr.app import ArrayRecord, MetricRecord
 from flwr.serverapp import strategy as flower
 from support.nodes import Nodes, initial_arrays, initial_parameters, shards
 
-from flwr_robust import DataError, Neural, Paper, RobustFedAvg, SettingsError, Verdict
+from flwr_robust import DataError, Linear, Neural, Paper, RobustFedAvg, SettingsError, Verdict
+from flwr_robust.methods.base import State
 
 
 class Killed(BaseException):
@@ -83,6 +84,17 @@ def test_a_late_node_is_admitted_after_a_restart(tmp_path):
     nodes = Nodes(shards(14, poisoned=[0, 1, 13]))
     assert nodes.untrusted(RobustFedAvg(checkpoint=tmp_path).screen(nodes)) == {0, 1, 13}
     assert set(nodes.received["get_properties"]) == {12, 13}
+
+
+def test_a_state_that_the_method_cannot_read_is_replaced_by_asking_again(tmp_path, monkeypatch):
+    class Other(State):
+        needed: int
+
+    RobustFedAvg(checkpoint=tmp_path, seed=0).screen(Nodes(shards()))
+    monkeypatch.setattr(Linear, "state_type", Other)
+    nodes = Nodes(shards(14, poisoned=[0, 1, 13]))
+    assert nodes.untrusted(RobustFedAvg(checkpoint=tmp_path).screen(nodes)) == {0, 1, 13}
+    assert set(nodes.received["get_properties"]) == set(range(2, 14))
 
 
 def test_a_stateful_strategy_warns_and_steps_from_the_saved_model(api, tmp_path, caplog):

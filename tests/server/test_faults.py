@@ -7,8 +7,8 @@ from flwr.server.strategy import FedAvg as LegacyFedAvg
 from support.nodes import Nodes, shards
 
 from flwr_robust import Neural, Paper, RobustFedAvg, Screened, ScreeningError, SettingsError
+from flwr_robust.methods.trained.messages import Slope
 from flwr_robust.protocol.messages import reply_message, reply_payload
-from flwr_robust.protocol.neural import Slope
 from flwr_robust.protocol.wire import encode
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from flwr_robust.harness.readers.clients import read_clients
-from flwr_robust.harness.readers.options import ReadOptions
+from flwr_robust.offline.readers.clients import read_clients
+from flwr_robust.offline.readers.options import ReadOptions
 
 CLASSES = np.array(["ant", "bee", "cow"])
 

@@ -4,18 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 from flwr.app import Message, MessageType
 from flwr.clientapp import ClientApp
 
-from flwr_robust.discriminators.device import pick_device
-from flwr_robust.harness.batching.screening import REQUESTS, screen
+from flwr_robust.data.node_data import NodeData, pick_device
+from flwr_robust.data.options import ClientOptions
+from flwr_robust.engines.node import BatchingApp, Call
 from flwr_robust.harness.batching.training import train
-from flwr_robust.harness.clients import Clients, partition_id
-from flwr_robust.harness.engines.batching import BatchingApp, Call
-from flwr_robust.protocol.messages import request_payload
+from flwr_robust.harness.clients import SimulatedClients, partition_id
+from flwr_robust.methods.trained.answers import REQUESTS, answer_together
+from flwr_robust.protocol.messages import reply_message, request_payload
+from flwr_robust.protocol.wire import decode, encode
 
-Answer = Callable[[Clients, Sequence[Call]], list[Message]]
+Answer = Callable[[SimulatedClients, Sequence[Call]], list[Message]]
 """Returns a reply for each call, or none at all."""
 
 _SMALL_CLIENT = 2**17  # input values; a larger client keeps a device busy by itself
@@ -26,12 +29,12 @@ _MODELS = {"cpu": {"mlp"}, "gpu": {"mlp", "cnn"}}  # on a CPU, grouped convoluti
 _KINDS = {request.__name__ for request in REQUESTS}
 
 
-def batched(app: ClientApp, clients: Clients) -> BatchingApp:
+def batched(app: ClientApp, clients: SimulatedClients) -> BatchingApp:
     """Wrap the app of `clients`, so that an engine batches them where that saves time."""
     return BatchingApp(app, partial(_answer, clients))
 
 
-def _answer(clients: Clients, calls: Sequence[Call]) -> dict[int, Message]:
+def _answer(clients: SimulatedClients, calls: Sequence[Call]) -> dict[int, Message]:
     replies: dict[int, Message] = {}
     for (answer, _), group in _groups(clients, calls).items():
         for part in _parts(group, _capacity(clients, answer)):
@@ -39,7 +42,23 @@ def _answer(clients: Clients, calls: Sequence[Call]) -> dict[int, Message]:
     return replies
 
 
-def _groups(clients: Clients, calls: Sequence[Call]) -> dict[tuple[Answer, Hashable], list[int]]:
+def screen(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
+    """Return the replies of `screenable` to calls that all hold the same one of `REQUESTS`.
+
+    A private request gets none: each client must clip, add noise and keep its own ledger.
+    """
+    request: Any = decode(request_payload(calls[0][0]) or {}, *REQUESTS)
+    if request.release is not None:
+        return []
+    device = pick_device(clients.device)
+    datas = [NodeData(clients.named_data(context), device) for _, context in calls]
+    packets = answer_together(request, datas, ClientOptions())
+    return [reply_message(encode(p), call[0]) for p, call in zip(packets, calls, strict=True)]
+
+
+def _groups(
+    clients: SimulatedClients, calls: Sequence[Call]
+) -> dict[tuple[Answer, Hashable], list[int]]:
     """Group the positions of small clients that are asked the same thing."""
     federation = clients.federation
     width = prod(federation.dataset.train_x.shape[1:])
@@ -57,7 +76,7 @@ def _groups(clients: Clients, calls: Sequence[Call]) -> dict[tuple[Answer, Hasha
     return groups
 
 
-def _capacity(clients: Clients, answer: Answer) -> int:
+def _capacity(clients: SimulatedClients, answer: Answer) -> int:
     device = "cpu" if pick_device(clients.device).type == "cpu" else "gpu"
     if answer is screen:
         return _SCREENED_AT_ONCE[device]

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.harness.options import Options
 from flwr_robust.harness.privacy import split_budget
 from flwr_robust.harness.settings import Settings
-from flwr_robust.server.methods import METHODS
+from flwr_robust.methods import METHODS
+from flwr_robust.options import Options
 
 MAX_RUNS = 100_000
 

@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 
 from flwr_robust.harness.defenses import build_method
 from flwr_robust.harness.simulation import Simulation
-from flwr_robust.protocol.neural import Discriminator
-from flwr_robust.screening.arrays import Array
-from flwr_robust.screening.findings import Finding, Findings
-from flwr_robust.screening.variance import mean_outputs, relative_deviations
-from flwr_robust.server.methods import Paper
-from flwr_robust.server.methods.base import Inquiry
-from flwr_robust.server.methods.trained import class_outputs
+from flwr_robust.methods.base import Finding, Findings, Session
+from flwr_robust.methods.trained.messages import Discriminator
+from flwr_robust.methods.trained.paper import Paper, PaperState
+from flwr_robust.methods.trained.rounds import class_outputs
+from flwr_robust.methods.trained.statistics import mean_outputs, relative_deviations
+from flwr_robust.schema import Array
+from flwr_robust.verdict import Reason
 
 Floats = NDArray[np.float64]
 
 _SNAPSHOTS = 10
+_OBSERVED = Finding(False, 0, Reason("observed", "It was only observed."))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,28 +30,31 @@ class _Observed(Paper):
     passes: int
     every: int
     values: dict[tuple[int, int], dict[str, float]] = field(default_factory=dict)
+    position: list[int] = field(default_factory=list)
 
-    def screen(self, inquiry: Inquiry) -> Findings:
-        scores = dict.fromkeys(inquiry.nodes, 0.0)
+    def screen(self, session: Session, saved: PaperState | None) -> Findings:
+        scores = dict.fromkeys(session.nodes, 0.0)
         for number in range(self.passes):
-            inquiry.memory["position"] = [number, 0]
+            self.position[:] = [number, 0]
             nodes = [node for node, score in scores.items() if score < self.eta]
-            values = self._note(inquiry, self.train(inquiry, nodes, number))
+            values = self._note(
+                session, self.train(session, PaperState(passes=number, scores={}), nodes)
+            )
             deviations = relative_deviations(np.array([values[node] for node in nodes]))
             for node, deviation in zip(nodes, deviations, strict=True):
                 scores[node] += deviation
-        return Findings({node: Finding(False, 0, "It was only observed.") for node in scores}, 1)
+        return Findings(dict.fromkeys(scores, _OBSERVED), 1)
 
-    def gradient(self, inquiry: Inquiry, cohort: list[str], at: Discriminator) -> Array | None:
-        if inquiry.memory["position"][1] % self.every == 0:
-            self._note(inquiry, at)
-        inquiry.memory["position"][1] += 1
-        return super().gradient(inquiry, cohort, at)
+    def gradient(self, session: Session, cohort: list[str], at: Discriminator) -> Array | None:
+        if self.position[1] % self.every == 0:
+            self._note(session, at)
+        self.position[1] += 1
+        return super().gradient(session, cohort, at)
 
-    def _note(self, inquiry: Inquiry, at: Discriminator) -> dict[str, float]:
-        nodes, sums, counts = class_outputs(inquiry, inquiry.nodes, at, self.noise(inquiry))
+    def _note(self, session: Session, at: Discriminator) -> dict[str, float]:
+        nodes, sums, counts = class_outputs(session, session.nodes, at, self.noise(session))
         values = dict(zip(nodes, mean_outputs(sums, counts).tolist(), strict=True))
-        self.values[tuple(inquiry.memory["position"])] = values
+        self.values[self.position[0], self.position[1]] = values
         return values
 
 

@@ -16,7 +16,7 @@ from flwr_robust.harness.results import FORMAT_VERSION, Measures, write_json
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.simulation import Screening, Training
 from flwr_robust.harness.traffic import Traffic
-from flwr_robust.screening.verdict import Verdict
+from flwr_robust.verdict import Verdict
 
 _TRAINING_ONLY = {
     *("model", "width", "depth", "rounds", "fraction", "learning_rate"),

@@ -9,8 +9,7 @@ from string import ascii_uppercase
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from flwr_robust.screening.verdict import ClientVerdict, Verdict
-from flwr_robust.server.policy import EXCLUDED
+from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict
 
 Clients = Sequence[ClientVerdict]
 
@@ -48,8 +47,8 @@ class Answers:
         self.verdict = verdict
         self.axes = _AXES.get(verdict.method)
         ranked = sorted(verdict.clients, key=lambda client: -client.score)
-        self.excluded = [client for client in ranked if client.reason == EXCLUDED]
-        removed = [c for c in ranked if c.status == "removed" and c.reason != EXCLUDED]
+        self.excluded = [client for client in ranked if client.code == EXCLUDED.code]
+        removed = [c for c in ranked if c.status == "removed" and c.code != EXCLUDED.code]
         self.trusted = [client for client in ranked if client.trusted]
         self.unscreened = [client for client in ranked if client.status == "unscreened"]
         self.screened = any(client.score for client in ranked) or verdict.rounds > 0
@@ -57,7 +56,7 @@ class Answers:
         self.suspects = [client for client in removed if client.score]
         self.unusable = [client for client in removed if not client.score]
         self.spared = [client for client in self.trusted if client.score > verdict.threshold > 0]
-        """Those who stand out and yet train, because of a cap or the operator's say."""
+        """Those who stand out and yet train, because of a cap or an override."""
         low, high = verdict.threshold / CLOSE, verdict.threshold * CLOSE
         self.close = [client for client in self.scored if low < client.score < high]
 

@@ -7,7 +7,7 @@ from math import asinh, ceil, floor, log10
 from typing import NamedTuple
 
 from flwr_robust.report.html.answers import Answers, Group
-from flwr_robust.screening.verdict import ClientVerdict
+from flwr_robust.verdict import ClientVerdict
 
 Scale = Callable[[float], float]
 Span = tuple[int, int]

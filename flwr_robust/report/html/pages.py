@@ -16,7 +16,7 @@ from flwr_robust.files import atomic_path
 from flwr_robust.report.html import charts
 from flwr_robust.report.html.answers import CLOSE, Answers
 from flwr_robust.report.html.saved import MEASURES, Run, Sweep
-from flwr_robust.screening.verdict import ClientVerdict, Verdict, printable
+from flwr_robust.verdict import ClientVerdict, Verdict, printable
 
 _PACKAGE = "flwr_robust.report.html"
 

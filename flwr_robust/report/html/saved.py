@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from flwr_robust.errors import DataError, explain
-from flwr_robust.screening.verdict import ClientVerdict, Verdict
+from flwr_robust.verdict import ClientVerdict, Verdict
 
 MEASURES = {
     "test_accuracy": "Test accuracy",

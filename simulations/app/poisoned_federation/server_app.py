@@ -4,12 +4,12 @@ from logging import INFO
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.common.logger import log
+from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.federation import MIN_CLIENTS, Federation
-from flwr_robust.harness.roll_call import roll_call
+from flwr_robust.harness.node_order import node_order
 from flwr_robust.harness.simulation import Simulation
 from poisoned_federation.config import settings_of
 
@@ -19,7 +19,7 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     data_dir, device, out = (str(context.run_config[key]) for key in ("data-dir", "device", "out"))
-    node_ids = roll_call(grid)
+    node_ids = node_order(grid)
     if len(node_ids) < MIN_CLIENTS:
         raise SettingsError(
             f'{len(node_ids)} nodes are too few. Add --federation-config "num-supernodes=50".'

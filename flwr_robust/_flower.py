@@ -1,0 +1,156 @@
+"""Every use of Flower's internals, and every difference between its versions from 1.23 on."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from importlib import import_module
+from types import FrameType
+from typing import Any
+
+import flwr
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from flwr_robust.errors import FlwrRobustError
+
+_PRIVACY_MOD = re.compile(r"flwr\.client(app)?\.mod\.(localdp|centraldp|secure_aggregation)")
+_NO_HANDLER = re.compile("No get_properties function|Invalid message type")
+_PLAIN_WORDS = {
+    r"^Message contains an Error \(reason: (.*)\)\. It originated during .*": r"\1",
+    r"^<class '(?:[\w.]*\.)?(\w+)'>:<'(.*)'>$": r"\1: \2",
+    r"^Error: Node Unavailable .*": "the node went offline.",
+    r"^Error: (Reply )?Message Unavailable .*": "the message expired or was lost.",
+    r"^ModuleNotFoundError: No module named 'flwr_robust'$": "install flwr-robust on the node.",
+}
+"""Flower's wrappings of an error, outermost first, and what each comes down to."""
+
+
+def _missing(name: str) -> FlwrRobustError:
+    return FlwrRobustError(
+        f"flwr {flwr.__version__} lacks {name}, on which flwr-robust relies; "
+        "upgrade flwr-robust, or install a version of flwr from 1.23 to 1.42"
+    )
+
+
+def _attribute(owner: object, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise _missing(f"{type(owner).__name__}.{name}")
+    return getattr(owner, name)
+
+
+@cache
+def _find(name: str, *modules: str) -> Any:
+    """Return `name` from the first of Flower's modules that has it. List the newest first."""
+    for module in modules:
+        with suppress(ImportError, AttributeError):
+            return getattr(import_module(f"flwr.{module}"), name)
+    raise _missing(f"flwr.{modules[0]}.{name}")
+
+
+GET_PROPERTIES: str = _find("MessageTypeLegacy", "common.constant").GET_PROPERTIES
+SUPERLINK_NODE_ID: int = _find("SUPERLINK_NODE_ID", "common.constant")
+ErrorCode: Any = _find("ErrorCode", "common.constant")
+
+
+def legacy_content(value: object) -> Any:
+    """Return a GetPropertiesIns or a GetPropertiesRes as the content of a message."""
+    name = f"{type(value).__name__.lower()}_to_recorddict"
+    return _find(name, "compat.common.recorddict_compat", "common.recorddict_compat")(value)
+
+
+def plain_error(reason: str | None) -> str:
+    """Return an error's cause in words for an operator, the same on both APIs."""
+    reason = reason or "no reason given"
+    for pattern, words in _PLAIN_WORDS.items():
+        reason = re.sub(pattern, words, reason, flags=re.DOTALL)
+    return reason
+
+
+def lacks_handler(error: str) -> bool:
+    """Whether an error says that the app has no handler for screening's messages."""
+    return bool(_NO_HANDLER.search(error))
+
+
+def valid_train_replies(fedavg: object, replies: Iterable[Message]) -> list[Message]:
+    """Check and log replies as FedAvg does, and return those without an error."""
+    return list(_attribute(fedavg, "_check_and_log_replies")(replies, is_train=True)[0])
+
+
+def lifespan(app: ClientApp, context: Context) -> AbstractContextManager[None]:
+    opened: AbstractContextManager[None] = _attribute(app, "_lifespan")(context)
+    return opened
+
+
+def has_privacy_mods(app: ClientApp) -> bool:
+    """Whether a DP or SecAgg mod wraps the app or one of its handlers."""
+    _check_mods_are_visible()
+    mods = _mods(app)
+    kinds = [kind for mod in mods for kind in (getattr(mod, "func", mod), *type(mod).__mro__)]
+    return any(_PRIVACY_MOD.match(getattr(kind, "__module__", "")) for kind in kinds)
+
+
+def _mods(app: ClientApp) -> Iterator[Any]:
+    yield from _attribute(app, "_mods")
+    for handler in _attribute(app, "_registered_funcs").values():
+        while inspect.isfunction(handler) and {"_mod", "_ffn"} <= {*handler.__code__.co_freevars}:
+            enclosed = inspect.getclosurevars(handler).nonlocals
+            yield enclosed["_mod"]
+            handler = enclosed["_ffn"]
+
+
+@cache
+def _check_mods_are_visible() -> None:
+    """A handler's mods are found in its closure. Were that to change, none would ever be found."""
+    probe = ClientApp()
+    mod: Callable[..., Any] = lambda *_: None  # noqa: E731
+    probe.train(mods=[mod])(mod)
+    if mod not in _mods(probe):
+        raise _missing("a way to see a handler's mods")
+
+
+def calling_app() -> tuple[Context, ClientApp] | None:
+    """Return the Context and the ClientApp on this thread's stack: a NumPyClient gets neither."""
+    calls = _calls(inspect.currentframe())
+    return next(((context, app) for context, app in calls if app is not None), None)
+
+
+def running_apps() -> list[tuple[Context, ClientApp | None]]:
+    """Return every Context that a thread of this process is working with, and its app if known."""
+    return [call for frame in sys._current_frames().values() for call in _calls(frame)]
+
+
+def _calls(frame: FrameType | None) -> Iterator[tuple[Context, ClientApp | None]]:
+    if "context" not in inspect.signature(ClientApp.__call__).parameters:
+        raise _missing("the parameter `context` of ClientApp.__call__")
+    while frame:
+        if "context" in (*frame.f_code.co_varnames, *frame.f_code.co_freevars):
+            context, owner = frame.f_locals.get("context"), frame.f_locals.get("self")
+            if isinstance(context, Context):
+                yield context, owner if isinstance(owner, ClientApp) else None
+        frame = frame.f_back
+
+
+def empty_run(run_id: int) -> Any:
+    return _find("Run", "supercore.run", "common.typing").create_empty(run_id=run_id)
+
+
+def enter_run(run: Any) -> None:
+    """Make this process the server of `run`. In recent versions `Message(...)` raises before."""
+    with suppress(FlwrRobustError):  # older ones have no such identity, and need none
+        identity = _find("TaskIdentity", "supercore.task_identity")
+        identity.run_id, identity.node_id, identity.task_id = run.run_id, SUPERLINK_NODE_ID, 1
+
+
+def make_message(metadata: object, content: object = None, error: object = None) -> Message:
+    make = _find("make_message", "app.message.message", "common.message")
+    message: Message = make(metadata, content, error)
+    return message
+
+
+def set_message_id(message: Message, message_id: str) -> None:
+    """Give `message` its id, as the SuperLink does."""
+    _attribute(message.metadata, "_message_id")
+    message.metadata.__dict__["_message_id"] = message_id

@@ -1,0 +1,55 @@
+"""A client's screening options. Nothing here imports torch, which only answering needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from flwr_robust.errors import SettingsError
+
+if TYPE_CHECKING:
+    import torch
+
+    from flwr_robust.data.sources import TrainingData
+
+NetworkFactory: TypeAlias = "Callable[[tuple[int, ...], int], torch.nn.Module]"
+"""Builds a network from the shape of one input and the number of outputs."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """The node that answers a request."""
+
+    config: Mapping[str, bool | float | int | str]
+    load: Callable[[], TrainingData]
+    has_privacy_mods: bool
+    entropy: Callable[[int], bytes] = os.urandom
+    """The source of its noise. Only a simulation, to be repeatable, has another."""
+
+    @property
+    def name(self) -> str:
+        """The name that the operator gave it, or else its partition's number."""
+        return str(self.config.get("name", self.config.get("partition-id", "")))[:200]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientOptions:
+    """See `screenable`."""
+
+    features: torch.nn.Module | None = None
+    discriminator: NetworkFactory | None = None
+    columns: tuple[str, str] | None = None
+    min_class_count: int = 1
+    allow_unprotected: bool = False
+    batch_size: int = 256
+    device: str | torch.device = "auto"
+
+    def __post_init__(self) -> None:
+        if self.min_class_count < 1 or self.batch_size < 1:
+            raise SettingsError("min_class_count and batch_size must be at least 1")
+        if hasattr(self.discriminator, "state_dict") and not isinstance(self.discriminator, type):
+            raise SettingsError(
+                "`discriminator` is a module; pass a function of (shape, outputs) that builds it"
+            )

@@ -1,6 +1,0 @@
-"""Flower Grids that simulate thousands of nodes at close to the cost of their arithmetic."""
-
-from flwr_robust.harness.engines.local import LocalGrid
-from flwr_robust.harness.engines.ray_grid import RayGrid
-
-__all__ = ["LocalGrid", "RayGrid"]

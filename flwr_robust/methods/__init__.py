@@ -1,0 +1,56 @@
+"""The registry of screening methods. Adding one takes a folder, and its entries here.
+
+Entries are imported on first use, so that a node loads no rounds or statistics, and the server
+no answers and so no torch.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, cast
+
+from flwr_robust.errors import DataError, SettingsError
+from flwr_robust.methods.base import Answers, Method
+
+if TYPE_CHECKING:
+    from flwr_robust.protocol.wire import Request
+
+METHODS = {
+    "linear": "linear.rounds:Linear",
+    "neural": "trained.neural:Neural",
+    "paper": "trained.paper:Paper",
+}
+_PRIVATE_VARIANTS = {"linear": "linear.private.rounds:PrivateLinear"}
+"""What stands in for a method under a privacy budget. It takes the same options."""
+_ANSWERS = ("linear.answers", "trained.answers", "linear.private.answers")
+"""The modules that answer requests on a node."""
+
+
+def method_class(name: str) -> type[Method]:
+    if name not in METHODS:
+        raise SettingsError(f"unknown method {name!r}; choose from {', '.join(METHODS)}")
+    return _load(METHODS[name])
+
+
+def resolve_method(method: str | Method, *, private: bool) -> Method:
+    """Return the method to run for the `method` option of a strategy."""
+    if not isinstance(method, Method):
+        method = method_class(method)()
+    if private and method.name in _PRIVATE_VARIANTS and type(method) is method_class(method.name):
+        return _load(_PRIVATE_VARIANTS[method.name])(**vars(method))
+    return method
+
+
+def find_answers(kind: object) -> tuple[type[Request[Any]], Answers]:
+    """Return the class of a kind of request, and the module that answers it."""
+    for name in _ANSWERS:
+        answers = cast(Answers, import_module(f"{__name__}.{name}"))
+        for request in answers.REQUESTS:
+            if request.__name__ == kind:
+                return request, answers
+    raise DataError(f"it is of the unexpected kind {kind!r:.40}")
+
+
+def _load(entry: str) -> type[Method]:
+    return cast(type[Method], resolve_name(f"{__name__}.{entry}"))

@@ -1,0 +1,1 @@
+"""The default method: a linear discriminator on frozen features."""

@@ -1,0 +1,1 @@
+"""The `paper` and `neural` methods, which train a discriminator by federated ascent."""

@@ -1,0 +1,1 @@
+"""Reading users' files, and screening the clients in them."""

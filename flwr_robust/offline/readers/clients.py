@@ -1,0 +1,134 @@
+"""From whatever the user has to each client's numbers, or the reason why it has none."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flwr_robust.data.node_data import NodeData
+from flwr_robust.errors import DataError, SettingsError, explain
+from flwr_robust.offline.readers import partitioners
+from flwr_robust.offline.readers.arrays import Arrays, AsSaved
+from flwr_robust.offline.readers.central import Central, read_central
+from flwr_robust.offline.readers.columns import Columns
+from flwr_robust.offline.readers.folder import Entry, client_entries, read_entry
+from flwr_robust.offline.readers.images import Canvas, Images
+from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.table import Table
+from flwr_robust.schema import Description, agree, count_scales
+from flwr_robust.verdict import Reason
+
+MAX_CLIENTS = 100_000
+
+_BATCH_VALUES = 2**18
+_LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
+
+
+@dataclass
+class ClientData:
+    """Every client is either in `data` or in `unfit`. `notes` say what was left out."""
+
+    data: dict[str, Arrays] = field(default_factory=dict)
+    unfit: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    test: Arrays | None = None
+    central: bool = False
+    """Whether `data` holds one data set that is yet to be split."""
+
+
+def read_clients(source: str, options: ReadOptions) -> ClientData:
+    """Read a folder of clients, or a central data set, which `options` may split."""
+    if options.client_column and options.partitioner:
+        raise SettingsError("Pass --client-column or --partitioner, not both.")
+    clients = ClientData()
+    try:
+        central = read_central(source, options)
+        if central:
+            samples = _split(central, options, clients)
+        else:
+            samples = _read_folder(Path(source).expanduser(), options, clients)
+        if len(samples) > MAX_CLIENTS:
+            raise DataError(f"it has {len(samples):,} clients; the limit is {MAX_CLIENTS:,}")
+        layout = _settle(samples, options, clients)
+        if central and central.test:
+            clients.test = layout.encode(central.test)[0]
+    except DataError as error:
+        raise DataError(f"Cannot use {source}: {explain(error).rstrip('.')}.") from error
+    return clients
+
+
+def _read_folder(folder: Path, options: ReadOptions, clients: ClientData) -> dict[str, Entry]:
+    if options.client_column or options.partitioner:
+        raise SettingsError(
+            f"{folder} has one entry a client already. Drop --client-column and --partitioner."
+        )
+    entries, strays = client_entries(folder)
+    if strays:
+        names = ", ".join(stray.name for stray in strays[:6]) + ", ..." * (len(strays) > 6)
+        clients.notes.append(f"Skipped, as unlike the clients' entries: {names}")
+    samples = {}
+    for name, entry in entries.items():
+        try:
+            samples[name] = read_entry(entry, options)
+        except DataError as error:
+            clients.unfit[name] = explain(error)
+    return samples
+
+
+def _split(central: Central, options: ReadOptions, clients: ClientData) -> dict[str, Entry]:
+    if options.client_column:
+        rows = partitioners.by_column(central, options.client_column, options)
+        if "" in rows:
+            clients.notes.append(f"Rows that name no client are left out: {len(rows.pop('')):,}.")
+    elif options.partitioner:
+        rows = partitioners.by_partitioner(central, options.partitioner, options)
+    else:
+        clients.central = True
+        return {"the data": central.train}
+    return {name: central.train.take(indices) for name, indices in rows.items()}
+
+
+def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientData) -> Any:
+    """Agree on a layout, and again without those who do not fit it, until all that are left do."""
+    layout = None
+    encoded: dict[str, tuple[Arrays, Description, list[str]]] = {}
+    while fit := {name: each for name, each in samples.items() if name not in clients.unfit}:
+        agreed = _LAYOUTS[type(next(iter(fit.values())))].agree(fit.values(), options)
+        if agreed != layout:
+            layout, encoded = agreed, {}
+        for name in fit.keys() - encoded.keys():
+            try:
+                arrays, notes = agreed.encode(fit[name])
+                encoded[name] = arrays, _describe(arrays), notes
+            except DataError as error:
+                clients.unfit[name] = explain(error)
+        if clients.unfit.keys().isdisjoint(fit):
+            _, misfits = agree({name: encoded[name][1] for name in fit})
+            clients.unfit |= {name: _clause(why, agreed) for name, why in misfits.items()}
+        if clients.unfit.keys().isdisjoint(fit):
+            clients.data = {name: encoded[name][0] for name in fit}
+            clients.notes += agreed.notes
+            clients.notes += [f"In {name}, {note}." for name in fit for note in encoded[name][2]]
+            return agreed
+    reasons = Counter(clients.unfit.values()).most_common(1) or [("it names no client", 0)]
+    raise DataError(reasons[0][0])
+
+
+def _describe(arrays: Arrays) -> Description:
+    """Outline the data as their node will, in batches that are small whatever the shape."""
+    shape = arrays.x.shape[1:] or (1,)
+    count_scales(shape)  # refuses samples that are too large
+    data, batch_size = (arrays.x, arrays.labels), max(1, _BATCH_VALUES // prod(shape))
+    return NodeData(data, torch.device("cpu"), batch_size=batch_size).describe()
+
+
+def _clause(reason: Reason, layout: object) -> str:
+    """Reword the schema's reason to read as a client's own, with a column's name for its number."""
+    if isinstance(layout, Columns) and "column" in reason.details:
+        reason = reason.of(column=layout.features[reason.details["column"]])
+    sentence = str(reason)
+    return sentence[0].lower() + sentence[1:].removesuffix(".")

@@ -1,0 +1,93 @@
+"""Screening the user's own data, through the strategy and the client code of a deployment."""
+
+import inspect
+from contextlib import suppress
+
+from flwr.app import Context
+from flwr.clientapp import ClientApp
+
+from flwr_robust.client.app import screenable
+from flwr_robust.data.node_data import NodeData, pick_device
+from flwr_robust.data.sources import TrainingData
+from flwr_robust.engines import LocalGrid
+from flwr_robust.errors import DataError, SettingsError
+from flwr_robust.methods import METHODS, method_class
+from flwr_robust.methods.base import Method
+from flwr_robust.offline.readers.clients import ClientData
+from flwr_robust.offline.readers.partitioners import EXAMPLE
+from flwr_robust.options import unknown
+from flwr_robust.privacy.public_schema import PublicSchema
+from flwr_robust.schema import agree
+from flwr_robust.server.strategy import RobustFedAvg
+from flwr_robust.server.transport import MIN_NODES
+from flwr_robust.verdict import Verdict
+
+
+def named_method(name: str, **options: float) -> Method:
+    """Build a method from the options of the command line."""
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    if foreign := options.keys() - inspect.signature(method_class(name)).parameters:
+        raise SettingsError(f"{name} takes no --{min(foreign).replace('_', '-')}. Drop it.")
+    return method_class(name)(**options)
+
+
+def screen_clients(
+    clients: ClientData,
+    *,
+    method: str | Method = "linear",
+    seed: int | None = None,
+    min_class_count: int = 1,
+    device: str = "auto",
+    screen_epsilon: float | None = None,
+    screen_delta: float = 1e-5,
+) -> Verdict:
+    """Give each client a node, screen those, and return a verdict whose ids are their names."""
+    if clients.central:
+        raise SettingsError(
+            "This is one data set, not yet split among clients. "
+            f"Pass --client-column NAME, or a partitioner: --partitioner {EXAMPLE}."
+        )
+    names = sorted([*clients.data, *clients.unfit], key=lambda name: (len(name), name))
+    if len(names) < MIN_NODES:
+        raise DataError(
+            f"Found {len(names)} clients; it takes {MIN_NODES} to tell what is normal. Add more."
+        )
+
+    def data(context: Context) -> TrainingData:
+        name = names[int(context.node_config["partition-id"])]
+        if name in clients.unfit:
+            raise DataError(clients.unfit[name])
+        return clients.data[name].x, clients.data[name].labels
+
+    app = screenable(ClientApp(), data=data, min_class_count=min_class_count, device=device)
+    strategy = RobustFedAvg(
+        method=method,
+        seed=seed,
+        expected_nodes=len(names),
+        screen_epsilon=screen_epsilon,
+        screen_delta=screen_delta,
+        schema=None if screen_epsilon is None else _public_schema(clients),
+    )
+    with LocalGrid(app, num_nodes=len(names)) as grid:
+        verdict = strategy.screen(grid)
+    by_node = {client.id: client for client in verdict.clients}
+    renamed = tuple(
+        by_node[str(node)].model_copy(update={"id": name, "name": name})
+        for node, name in zip(grid.node_ids, names, strict=True)
+    )
+    return verdict.model_copy(update={"clients": renamed})
+
+
+def _public_schema(clients: ClientData) -> PublicSchema | None:
+    """What the operator of a private deployment would know: the labels and the scales."""
+    descriptions = {}
+    for name, data in clients.data.items():
+        with suppress(DataError):  # screening itself reports such clients
+            descriptions[name] = NodeData((data.x, data.labels), pick_device("cpu")).describe()
+    if not descriptions:
+        return None
+    schema, _ = agree(descriptions)
+    return PublicSchema(
+        labels=schema.labels, centre=schema.centre.tolist(), scale=schema.scale.tolist()
+    )

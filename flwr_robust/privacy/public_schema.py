@@ -1,0 +1,91 @@
+"""Settling the schema from noisy label counts, or taking it from the operator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from flwr_robust.errors import DataError, SettingsError
+from flwr_robust.schema import Array, Schema, count_scales, usual_layout
+from flwr_robust.verdict import Reason
+
+LABEL_RANGE = 1000
+"""Unless the operator names the labels, they are sought among the whole numbers below this."""
+
+SIGNIFICANCE = 4.5
+"""A label exists if its pooled count is this many deviations of noise above zero."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublicSchema:
+    """What the operator already knows of the data, so that private screening need not ask.
+
+    Args:
+        labels: Every class's label.
+        centre: The typical value of each of a table's columns, or of an image's pixels.
+        scale: Their typical spread. Without both, each sample is scaled by its own values,
+            which suits images and embeddings, but not columns in different units.
+    """
+
+    labels: Sequence[int | str]
+    centre: float | Sequence[float] | None = None
+    scale: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.labels, str) or not 2 <= len(set(self.labels)) == len(self.labels):
+            raise SettingsError("a schema's labels must be a list of two or more distinct labels")
+        if (self.centre is None) != (self.scale is None):
+            raise SettingsError("give a schema both centre and scale, or neither")
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyOutline:
+    """One client's sample shape, which is public, and its noisy count of each possible label."""
+
+    shape: tuple[int, ...]
+    embedding: str
+    counts: Array
+
+    def __post_init__(self) -> None:
+        count_scales(self.shape)
+
+    # The rest of an outline is private.
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def examples(self) -> int:
+        return 0
+
+    @property
+    def fingerprint(self) -> str:
+        return ""
+
+
+def agree_privately(
+    outlines: Mapping[str, NoisyOutline], public: PublicSchema | None, sigma: float
+) -> tuple[Schema, dict[str, Reason]]:
+    """Return the schema, and for each client that does not fit it the reason."""
+    shape, embedding, misfits = usual_layout(outlines)
+    if public is None:
+        counts = np.array([c.counts for node, c in outlines.items() if node not in misfits])
+        found = np.flatnonzero(counts.sum(axis=0) > SIGNIFICANCE * sigma * len(counts) ** 0.5)
+        if len(found) < 2:
+            raise DataError(
+                f"no classes numbered 0 to {LABEL_RANGE - 1} show through the noise; "
+                "name them with schema=PublicSchema(labels=...), or raise epsilon"
+            )
+        public = PublicSchema(labels=found.tolist())
+
+    columns, per_sample = count_scales(shape), public.scale is None
+    try:
+        centre, scale = (
+            np.full(columns, default if given is None else given, dtype=float)
+            for given, default in ((public.centre, 0), (public.scale, 1))
+        )
+    except ValueError as error:
+        raise DataError(f"the schema's centre and scale need {columns} values each") from error
+    labels = tuple(map(str, public.labels))
+    return Schema(shape, labels, centre, scale, embedding, per_sample), misfits

@@ -1,0 +1,289 @@
+"""Agreeing, by majority and medians, on what the federation's data look like."""
+
+import hashlib
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from flwr_robust.errors import DataError
+from flwr_robust.verdict import Reason
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+MAX_LABELS = 10_000
+MAX_LABEL_LENGTH = 200
+MAX_COLUMNS = 65_536
+MAX_SAMPLE_SIZE = 2**24
+MAX_MAGNITUDE = 1e30
+
+# A client is absurd if its values are this many times too large or small, or one column's are.
+ABSURD_OVERALL = 50
+ABSURD_COLUMN = 1e4
+
+OTHER_SHAPE = Reason("other-shape", "Its samples are misshapen: {shape}, where most are {usual}.")
+OTHER_FEATURES = Reason(
+    "other-features",
+    "Its `features` module differs from most nodes'; load the same weights on all.",
+)
+ODD_VALUES = Reason(
+    "absurd-values", "Its values are of absurd magnitude: {ratio:.3g} times the usual."
+)
+ODD_COLUMN = Reason(
+    "absurd-column", "Column {column!r} is of absurd magnitude: {ratio:.3g} times the usual."
+)
+ODD_LABELS = Reason(
+    "absurd-labels", "It has absurd labels, unlike the other clients' classes: {labels}."
+)
+
+_INTEGER = re.compile(r"-?[0-9]{1,40}")  # labels travel as text, be they numbers or words
+
+
+def count_scales(shape: tuple[int, ...]) -> int:
+    """Return how many scales a sample has: one a column for a table's row, one for an image."""
+    if not 1 <= len(shape) <= 3 or min(shape) < 1:
+        raise DataError(
+            f"samples of shape {shape} are neither rows nor images; "
+            "reshape them, or pass a module that embeds them as `features`"
+        )
+    limit = MAX_COLUMNS if len(shape) == 1 else MAX_SAMPLE_SIZE
+    if math.prod(shape) > limit:
+        raise DataError(
+            f"samples of shape {shape} exceed {limit:,} values; "
+            "pass a module that embeds them as `features`"
+        )
+    return shape[0] if len(shape) == 1 else 1
+
+
+def _check_layout(shape: tuple[int, ...], labels: tuple[str, ...], *scales: Array) -> None:
+    if not 1 <= len(set(labels)) == len(labels) <= MAX_LABELS:
+        raise DataError(f"there must be 1 to {MAX_LABELS:,} distinct labels")
+    if any(scale.shape != (count_scales(shape),) for scale in scales):
+        raise DataError(f"the scales do not fit samples of shape {shape}")
+    if any(np.abs(scale).max() > MAX_MAGNITUDE for scale in scales):
+        raise DataError(f"the values are of absurd magnitude, over {MAX_MAGNITUDE:g}")
+
+
+class Outline(Protocol):
+    """What a client says of its data when it introduces itself, with or without noise."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def embedding(self) -> str: ...
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+    @property
+    def examples(self) -> int: ...
+    @property
+    def fingerprint(self) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """One client's data in outline. `embedding` identifies its `features` module, if any."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    counts: tuple[int, ...]
+    mean: Array
+    spread: Array
+    embedding: str = ""
+
+    def __post_init__(self) -> None:
+        _check_layout(self.shape, self.labels, self.mean, self.spread)
+        if len(self.counts) != len(self.labels) or not all(0 < n < 2**40 for n in self.counts):
+            raise DataError("every label needs a positive count")
+
+    @property
+    def examples(self) -> int:
+        return sum(self.counts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that recognises the same data when they return under another id or name."""
+        digest = hashlib.sha256(repr(sorted(zip(self.labels, self.counts, strict=True))).encode())
+        digest.update(np.array([self.mean, self.spread], dtype=np.float32).tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The agreed shape, labels and scales. A class's index is its position in `labels`."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    centre: Array
+    scale: Array
+    embedding: str = ""
+    per_sample: bool = False
+    """Whether each sample is first scaled by its own values, for want of agreed scales."""
+
+    def __post_init__(self) -> None:
+        _check_layout(self.shape, self.labels, self.centre, self.scale)
+        if self.scale.min() <= 0:
+            raise DataError("every scale must be positive")
+
+    def misfit(self, client: Outline) -> Reason | None:
+        """Return why a latecomer does not fit, if it does not."""
+        reason = _other_layout(client, self.shape, self.embedding)
+        if reason or not isinstance(client, Description):  # noisy outlines tell no more
+            return reason
+        held = dict.fromkeys("abc", self.labels) | {"late": client.labels}  # a settled majority
+        return _absurd_magnitude(client, self.centre, self.scale) or absurd_labels(held).get("late")
+
+    def including(self, labels: Iterable[str]) -> "Schema":
+        """Return the schema with any new labels appended, so that no class changes its index."""
+        new = sorted(set(labels) - set(self.labels))
+        return replace(self, labels=(*self.labels, *new)[:MAX_LABELS])
+
+
+def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Reason]]:
+    """Return the schema, and for each client that does not fit it the reason.
+
+    The schema is made from the fitting clients alone, so a misfit has no part in it.
+    """
+    shape, embedding, misfits = usual_layout(descriptions)
+
+    def fitting() -> dict[str, Description]:
+        return {node: client for node, client in descriptions.items() if node not in misfits}
+
+    centre, scale = _scales(fitting().values())
+    for node, client in fitting().items():
+        if reason := _absurd_magnitude(client, centre, scale):
+            misfits[node] = reason
+    misfits |= absurd_labels({node: client.labels for node, client in fitting().items()})
+
+    clients = fitting().values()
+    if not clients:
+        raise DataError("no two clients' data look alike; check that all prepare them the same way")
+    labels = vocabulary(
+        [client.labels for client in clients], sum(client.examples for client in clients)
+    )
+    return Schema(shape, labels, *_scales(clients), embedding), misfits
+
+
+def usual_layout(outlines: Mapping[str, Outline]) -> tuple[tuple[int, ...], str, dict[str, Reason]]:
+    """Return the commonest shape and embedding, and a reason for each client that differs."""
+    layouts = Counter((client.shape, client.embedding) for client in outlines.values())
+    shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
+    reasons = {node: _other_layout(client, shape, embedding) for node, client in outlines.items()}
+    return shape, embedding, {node: reason for node, reason in reasons.items() if reason}
+
+
+def _other_layout(client: Outline, shape: tuple[int, ...], embedding: str) -> Reason | None:
+    if client.shape != shape:
+        return OTHER_SHAPE.of(shape=client.shape, usual=shape)
+    if client.embedding != embedding:
+        return OTHER_FEATURES
+    return None
+
+
+def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
+    """Return each column's centre and scale, counting spread both within and between clients."""
+    means = np.array([client.mean for client in clients], dtype=float)
+    spreads = np.array([client.spread for client in clients], dtype=float)
+    centre = np.median(means, axis=0)
+    deviations = np.hypot(spreads, means - centre)
+    deviations[deviations <= 1e-12 * np.abs(centre)] = 0  # rounding error on a constant
+    scale = np.median(deviations, axis=0)
+
+    # A column that is constant for most clients takes its scale from the rest, within reason.
+    ceiling = 100 * np.hypot(centre, scale).max() or 1.0
+    for column in np.flatnonzero(scale == 0):
+        varying = deviations[deviations[:, column] > 0, column]
+        scale[column] = min(np.median(varying), ceiling) if varying.size else ceiling / 100
+    return centre, np.minimum(scale, MAX_MAGNITUDE)
+
+
+def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> Reason | None:
+    ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
+    largest = ratios.max()
+    huge = largest > ABSURD_OVERALL and np.median(ratios) > ABSURD_OVERALL  # the median is slow
+    if huge or largest < 1 / ABSURD_OVERALL:
+        return ODD_VALUES.of(ratio=np.median(ratios))
+    if largest > ABSURD_COLUMN:
+        return ODD_COLUMN.of(column=int(ratios.argmax()), ratio=largest)
+    return None
+
+
+def vocabulary(held: Iterable[Collection[str]], examples: int) -> tuple[str, ...]:
+    """Return every label that a client holds: numbers by value, then words."""
+    labels = {label for client in held for label in client}
+    if len(labels) > MAX_LABELS or len(labels) > max(10, 0.95 * examples):
+        raise DataError(
+            f"{examples:,} samples have {len(labels):,} different labels, like a regression "
+            f"target; bin them into classes, {MAX_LABELS:,} at most"
+        )
+    numbers = {label for label in labels if _INTEGER.fullmatch(label)}
+    return (*sorted(sorted(numbers), key=int), *sorted(labels - numbers))
+
+
+def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
+    """Return a reason for each client whose labels cannot be among the others' classes.
+
+    Rarity is not absurd: a class may belong to a single client.
+    """
+    holders = Counter(label for client in held.values() for label in client)
+    numbers = {label: int(label) for label in holders if _INTEGER.fullmatch(label)}
+    numeric = [
+        [numbers[label] for label in client]
+        for client in held.values()
+        if all(label in numbers for label in client)
+    ]
+    if len(numeric) > 2 * len(held) / 3:
+        high = _highest_plausible(numeric)
+        low = -_highest_plausible([[-label for label in client] for client in numeric])
+        from_zero = len(holders) > 2 and np.median([float(min(c)) for c in numeric]) >= 0
+        absurd = {
+            label
+            for label, count in holders.items()
+            if label not in numbers
+            or not low <= numbers[label] <= high
+            or (from_zero and _is_marker(numbers[label], count, len(held)))
+        }
+        allowance = 0
+    else:
+        absurd = {label for label, count in holders.items() if count == 1}
+        usual = np.median([len(client) for client in held.values()] or [0])
+        allowance = max(10, len(holders) - len(absurd), 10 * int(usual))
+
+    strays = {node: sorted(absurd.intersection(client)) for node, client in held.items()}
+    return {
+        node: ODD_LABELS.of(labels=", ".join(labels[:5]))
+        for node, labels in strays.items()
+        if len(labels) > allowance
+    }
+
+
+def _highest_plausible(clients: list[list[int]]) -> int:
+    """Go up through the clients' highest labels, and stop at a leap that no class would make.
+
+    Where nearly every number so far is a class, the list of classes looks complete. Otherwise
+    it has a long tail, and anything that could number a class is plausible.
+    """
+    labels = sorted({label for client in clients for label in client})
+    highest = sorted(max(client) for client in clients)
+    bottom = sorted(min(client) for client in clients)[len(clients) // 3]
+    usual = highest[2 * len(highest) // 3 :]
+    for top, following in pairwise([*usual, math.inf]):
+        complete = bisect_right(labels, top) - bisect_left(labels, bottom) >= 0.9 * (
+            top - bottom + 1
+        )
+        limit = 3 * abs(top) + 10 if complete else max(MAX_LABELS, 100 * abs(top))
+        if following > limit:
+            break
+    return int(limit)
+
+
+def _is_marker(label: int, holders: int, clients: int) -> bool:
+    """Among classes numbered from zero, a negative label that few hold marks a missing one."""
+    return label < 0 and holders < max(3, clients / 10)

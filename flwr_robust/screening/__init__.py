@@ -1,1 +1,0 @@
-"""The mathematics of screening: arrays in, verdict out. No Flower, no torch."""

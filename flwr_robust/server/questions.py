@@ -1,0 +1,196 @@
+"""Asking nodes questions, and keeping track of those that give no sound answer."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from flwr_robust._flower import lacks_handler
+from flwr_robust.errors import DataError, ScreeningError
+from flwr_robust.methods.base import Session, State
+from flwr_robust.privacy.accounting import check_budget, cost_of
+from flwr_robust.privacy.public_schema import PublicSchema, agree_privately
+from flwr_robust.protocol.describe import Describe, DescribePrivately
+from flwr_robust.protocol.wire import P, Refusal, Release, Request, decode, encode, is_screening
+from flwr_robust.schema import Outline, Schema, agree
+from flwr_robust.server.transport import MIN_NODES, Outcome, Transport
+from flwr_robust.verdict import Reason, Status, printable
+
+QUORUM = MIN_NODES - 1
+"""The fewest usable nodes: even in the smallest federation, one bad node must not end the run."""
+COUNTS_SHARE = 0.1
+"""The share of a privacy budget that noisy label counts take, if there is no public schema."""
+
+TIMED_OUT = Reason("timed-out", "It did not answer within {seconds:g} s.")
+FAILED = Reason("failed", "It failed to answer: {error}")
+UNFIT = Reason("unfit", "It cannot be screened: {cause}.")
+DECLINED = Reason("declined", "It declined: {cause}.")
+REJECTED = Reason("rejected", "Its reply was rejected: {error}.")
+NOT_SCREENABLE = Reason(
+    "not-screenable",
+    "Its app does not answer screening; wrap it: app = flwr_robust.screenable(app, data=...).",
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a node left screening early."""
+
+    status: Status
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Each screening that a node takes part in is (`epsilon`, `delta`)-private for it."""
+
+    epsilon: float
+    delta: float
+    schema: PublicSchema | None
+
+    def __post_init__(self) -> None:
+        check_budget(self.epsilon, self.delta)
+
+    def release(self, share: float, *, still_to_come: float = 0) -> Release:
+        """Return a release that spends this share of what the label counts leave to the method."""
+        cost = cost_of(self.epsilon, self.delta) * (1 if self.schema else 1 - COUNTS_SHARE)
+        return Release(sigma=(share * cost) ** -0.5, still_to_come=still_to_come * cost)
+
+    @property
+    def label_counts(self) -> Release:
+        return self.release(COUNTS_SHARE / (1 - COUNTS_SHARE), still_to_come=1)
+
+
+@dataclass
+class Questioner:
+    """One screening's rounds. A node that fails one is noted in `faults`, and is asked no more."""
+
+    transport: Transport
+    timeout: float
+    seed: int = 0
+    budget: Budget | None = None
+    rounds: int = 0
+    spent: dict[str, float] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    outlines: dict[str, Outline] = field(default_factory=dict)
+
+    def introduce(self, nodes: Iterable[str], *, schema_known: bool = False) -> list[str]:
+        """Ask for the nodes' names and the outlines of their data, and return those that answer."""
+        request: Request[Any] = Describe()
+        if self.budget:
+            known = schema_known or self.budget.schema
+            request = DescribePrivately(release=None if known else self.budget.label_counts)
+        replies = self.ask(request, nodes)
+        for node, reply in replies.items():
+            self.names[node], self.outlines[node] = reply.name, reply.data
+        return list(replies)
+
+    def settle_schema(self, outlines: Mapping[str, Outline], known: Schema | None) -> Schema:
+        """Return the known schema, or agree on one. Nodes that do not fit it are removed."""
+        if known:
+            schema = known
+            misfits = {node: why for node, data in outlines.items() if (why := known.misfit(data))}
+        else:
+            described, budget = cast(Any, outlines), self.budget
+            try:
+                schema, misfits = (
+                    agree_privately(described, budget.schema, budget.label_counts.sigma)
+                    if budget
+                    else agree(described)
+                )
+            except DataError as error:
+                raise ScreeningError(str(error)) from error
+        self.faults |= {node: Fault("removed", reason) for node, reason in misfits.items()}
+        return schema
+
+    def session(
+        self,
+        schema: Schema,
+        participants: Mapping[str, Outline],
+        save: Callable[[State], None] = lambda state: None,
+    ) -> Session:
+        """Turn to a method's questions. `Session` documents what the method may use."""
+        self.schema, self.participants, self.save = schema, participants, save
+        return self
+
+    @property
+    def nodes(self) -> list[str]:
+        return [node for node in self.participants if node not in self.faults]
+
+    @property
+    def private(self) -> bool:
+        return self.budget is not None
+
+    def ask(self, request: Request[P], nodes: Iterable[str] | None = None) -> dict[str, P]:
+        return self.ask_each(dict.fromkeys(self.nodes if nodes is None else nodes, request))
+
+    def ask_each(self, requests: Mapping[str, Request[P]]) -> dict[str, P]:
+        """Run one round, and return the sound replies in the order of the requests."""
+        requests = {node: ask for node, ask in requests.items() if node not in self.faults}
+        if not requests:
+            return {}
+        distinct = {id(request): request for request in requests.values()}
+        encoded = {key: encode(request) for key, request in distinct.items()}
+        payloads = {node: encoded[id(request)] for node, request in requests.items()}
+        outcomes = self.transport.exchange(payloads, self.timeout)
+        self.rounds += 1
+
+        replies = {}
+        for node, request in requests.items():
+            reply = self._read(node, request, outcomes.pop(node, None))
+            declined = isinstance(reply, Fault) and reply.reason.code == DECLINED.code
+            if request.release and not declined:
+                self.spent[node] = self.spent.get(node, 0) + request.release.cost
+            if isinstance(reply, Fault):
+                self.faults[node] = reply
+            else:
+                replies[node] = reply
+        return replies
+
+    def reject(self, node: str, reason: Reason) -> None:
+        self.faults[node] = Fault("unscreened", reason)
+
+    def release(self, share: float, *, still_to_come: float = 0) -> Release | None:
+        return self.budget.release(share, still_to_come=still_to_come) if self.budget else None
+
+    def require_quorum(self) -> None:
+        usable = len(self.nodes)
+        self.require_majority(usable, len(self.participants) - usable)
+
+    def require_majority(self, usable: int, silent: int) -> None:
+        """Raise if most nodes gave no answer: among the few left, poison could be the majority."""
+        if usable >= QUORUM and usable > silent:
+            return
+        reasons = Counter(str(fault.reason) for fault in self.faults.values()).most_common(1)
+        cause = "".join(f" For {count} of the others: {reason}" for reason, count in reasons)
+        raise ScreeningError(
+            f"only {usable} of {usable + len(self.faults)} nodes can be screened, too few for a "
+            f"sound verdict; repair the others or add nodes.{printable(cause)}"
+        )
+
+    def _read(self, node: str, request: Request[P], outcome: Outcome | None) -> P | Fault:
+        if outcome is None:
+            return Fault("unscreened", TIMED_OUT.of(seconds=self.timeout))
+        if isinstance(outcome, str):
+            return Fault("unscreened", _explain_failure(outcome))
+        if not is_screening(outcome):
+            return Fault("unscreened", NOT_SCREENABLE)
+        try:
+            reply: P | Refusal = decode(outcome, request.reply, Refusal)
+            if isinstance(reply, Refusal):
+                self.names[node] = reply.name
+                if reply.unfit:
+                    return Fault("removed", UNFIT.of(cause=reply.reason))
+                return Fault("unscreened", DECLINED.of(cause=reply.reason))
+            request.check(reply)
+        except DataError as error:
+            return Fault("unscreened", REJECTED.of(error=str(error)))
+        return reply
+
+
+def _explain_failure(error: str) -> Reason:
+    if lacks_handler(error):
+        return NOT_SCREENABLE
+    words = " ".join(error.split())  # of a traceback, the end says what happened
+    return FAILED.of(error=words if len(words) <= 300 else "..." + words[-300:])

@@ -1,0 +1,156 @@
+"""Screening's result, and the file that holds it."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+
+from flwr_robust.errors import DataError, explain
+from flwr_robust.files import atomic_path
+from flwr_robust.migrations import upgrade_verdict
+
+Status = Literal["trusted", "removed", "unscreened"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a client was judged so: a code for programs, and a sentence made from the details.
+
+    Whoever finds a thing defines its reason as a constant, and fills in the details with `of`.
+    """
+
+    code: str
+    template: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def of(self, **details: object) -> Self:
+        return replace(self, details={**self.details, **details})
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The `code` and the `reason` of a ClientVerdict."""
+        return {"code": self.code, "reason": str(self)}
+
+    def __str__(self) -> str:
+        return self.template.format(**self.details)
+
+
+EXCLUDED = Reason("excluded", "The operator excluded it.")
+OVERRULED = Reason("overruled", "The operator trusts it. Screening said: {cause}")
+RETURNED = Reason("returned", "It was removed before, under another id. {cause}")
+
+
+class ClientVerdict(BaseModel):
+    """What screening decided about one client, and why."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    id: str
+    """The node's id. Trust attaches to this alone."""
+    name: str = ""
+    """What the node calls itself, from its node config."""
+    status: Status
+    """`unscreened` means that it did not answer: it does not train, and is asked again."""
+    weight: float = Field(default=0.0, ge=0)
+    """Its share of the average if every trusted client trained."""
+    score: float = 0.0
+    """How far its data stand apart; compare with the verdict's threshold. Zero if not scored."""
+    code: str = ""
+    """The kind of reason, for programs. It may be empty in a verdict from version 1."""
+    reason: str
+    classes: tuple[str, ...] = ()
+    """The labels that stood out."""
+    position: tuple[float, float] | None = None
+    """Where it lies in the discriminator's space, for plotting. Alike clients lie together."""
+    examples: int = Field(default=0, ge=0)
+    fingerprint: str = ""
+    """A digest of its data's outline, by which a removed client is known when it returns."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def trusted(self) -> bool:
+        """Whether it trains."""
+        return self.status == "trusted"
+
+
+class Verdict(BaseModel):
+    """Screening's decision on every client. Printing it gives a table."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    version: Literal[2] = 2
+    method: str
+    seed: int
+    rounds: int
+    """Rounds of messages that screening has taken."""
+    epsilon: float | None = None
+    """With `delta`, the most privacy that this run's screening has cost a node, if private."""
+    delta: float | None = None
+    threshold: float
+    """The score past which a client is removed."""
+    warnings: tuple[str, ...] = ()
+    clients: tuple[ClientVerdict, ...]
+
+    _upgrade = model_validator(mode="before")(upgrade_verdict)
+
+    def counts(self) -> dict[Status, int]:
+        """Return how many clients are trusted, removed and unscreened."""
+        counts = Counter(client.status for client in self.clients)
+        statuses: tuple[Status, ...] = ("trusted", "removed", "unscreened")
+        return {status: counts[status] for status in statuses}
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the verdict as JSON, atomically."""
+        with atomic_path(path) as draft:
+            draft.write_text(self.to_json() + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a verdict that `save` wrote."""
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+            verdict = cls.model_validate_json(text)
+        except (OSError, ValueError) as error:
+            raise DataError(
+                f"{path} is not a verdict of version 1 or 2 ({explain(error)}); "
+                "give a file that Verdict.save wrote, or upgrade flwr-robust"
+            ) from error
+        for client, stored in zip(verdict.clients, json.loads(text)["clients"], strict=True):
+            if stored.get("trusted", client.trusted) != client.trusted:
+                raise DataError(
+                    f"in {path}, client {client.id}'s `trusted` contradicts its `status`; "
+                    "change both, or overrule it with the `trust` or `exclude` option"
+                )
+        return verdict
+
+    def table(self, limit: int | None = None) -> str:
+        """Return a summary and a row for each client, the most suspect first."""
+        ranked = sorted(self.clients, key=lambda client: (client.trusted, -client.score))
+        rows = [("id", "name", "status", "weight", "score", "reason")] + [
+            (c.id, c.name, c.status, f"{c.weight:.4f}", f"{c.score:.2f}", c.reason)
+            for c in ranked[:limit]
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [", ".join(f"{count} {status}" for status, count in self.counts().items())]
+        if self.epsilon is not None:
+            lines[0] += f"; privacy spent: epsilon {self.epsilon:.3g}, delta {self.delta:g}"
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if hidden := len(ranked) + 1 - len(rows):
+            lines.append(f"... and {hidden} more")
+        return "\n".join(map(printable, lines))
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a node's words cannot forge lines or steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
