@@ -26,7 +26,7 @@ class Reason:
 
     code: str
     template: str
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def of(self, **details: object) -> Self:
         return replace(self, details={**self.details, **details})

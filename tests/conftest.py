@@ -26,6 +26,12 @@ def _flowers_log():
     logging.getLogger("flwr").setLevel(logging.INFO)
 
 
+@pytest.fixture(autouse=True)
+def _no_settling(monkeypatch):
+    """The tests' nodes are all there from the start."""
+    monkeypatch.setattr("flwr_robust.server.transport.SETTLE", 0)
+
+
 @pytest.fixture
 def run(monkeypatch, capfd):
     """Run the command, and return its exit status or error, and what it printed."""

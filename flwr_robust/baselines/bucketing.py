@@ -6,7 +6,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message
 from flwr.serverapp.strategy import Strategy
 
-from flwr_robust.baselines.delegating import Aggregate, Delegating
+from flwr_robust.baselines.base import Aggregate, Delegating
 from flwr_robust.errors import SettingsError
 
 

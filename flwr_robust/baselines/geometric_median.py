@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flwr_robust.baselines.reweighting import Floats, Reweighting, gram
+from flwr_robust.baselines.base import Floats, Reweighting, gram
 
 _SMOOTHING = 1e-6
 _ITERATIONS = 200  # each is one small matrix-vector product

@@ -6,7 +6,7 @@ The original solves a saddle-point problem where this takes the covariance's top
 import numpy as np
 from flwr.serverapp.strategy import Strategy
 
-from flwr_robust.baselines.reweighting import Floats, Reweighting, checked_alpha, gram
+from flwr_robust.baselines.base import Floats, Reweighting, checked_alpha, gram
 
 
 class IterativeFiltering(Reweighting):

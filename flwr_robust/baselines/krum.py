@@ -7,7 +7,7 @@ small, and need an attacker count where these take a share of each round's clien
 import numpy as np
 from flwr.serverapp.strategy import Strategy
 
-from flwr_robust.baselines.reweighting import Floats, Reweighting, checked_alpha, gram
+from flwr_robust.baselines.base import Floats, Reweighting, checked_alpha, gram
 
 
 class MultiKrum(Reweighting):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flwr_robust.baselines.reweighting import Floats, Reweighting
+from flwr_robust.baselines.base import Floats, Reweighting
 from flwr_robust.errors import SettingsError
 
 

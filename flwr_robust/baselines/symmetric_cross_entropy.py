@@ -9,7 +9,7 @@ from flwr.serverapp.strategy import Strategy
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from flwr_robust.baselines.delegating import Delegating
+from flwr_robust.baselines.base import Delegating
 
 _LOG_OF_ZERO = math.log(1e-4)
 

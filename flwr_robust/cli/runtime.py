@@ -1,12 +1,14 @@
-"""What the commands that simulate share: the engine's options, and a progress bar."""
+"""What several commands share: options, notes on what was read, and a progress bar."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+_SHOWN_NOTES = 10
 
 
 def option(panel: str, text: str, default: str | None = None, **more: Any) -> Any:
@@ -23,6 +25,16 @@ RayAddress = Annotated[str | None, option("Running", "The Ray cluster to join: H
 RayCpus = Annotated[float | None, option("Running", "Cores for each Ray actor.", "1")]
 RayGpus = Annotated[float | None, option("Running", "GPUs for each Ray actor.", "0.25 on cuda")]
 RayActors = Annotated[int | None, option("Running", "Number of Ray actors.", "as many as fit")]
+_PANEL = "Your own data"
+LabelColumn = Annotated[str | None, option(_PANEL, "The column of labels.", "label")]
+ClientColumn = Annotated[str | None, option(_PANEL, "Split one table by this column.")]
+IgnoreColumn = Annotated[list[str] | None, option(_PANEL, "Leave it out. Repeat for more.")]
+Partitioner = Annotated[
+    str | None,
+    option(_PANEL, "Split with Flower Datasets: 'dirichlet(num_partitions=20, alpha=0.5)'."),
+]
+Encoding = Annotated[str | None, option(_PANEL, "Of CSV files.", "utf-8")]
+Decimal = Annotated[str | None, option(_PANEL, "point or comma, where 1,234 is ambiguous.")]
 
 
 def given(context: typer.Context, names: Any) -> dict[str, Any]:
@@ -50,3 +62,13 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
             bar.update(tasks[stage], completed=done, total=total)
 
         yield update
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    """Say on standard error what reading has left out."""
+    from flwr_robust.verdict import printable
+
+    for note in notes[:_SHOWN_NOTES]:
+        typer.echo(f"Note: {printable(note)}", err=True)
+    if len(notes) > _SHOWN_NOTES:
+        typer.echo(f"... and {len(notes) - _SHOWN_NOTES:,} more notes", err=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flwr_robust.cli import reading
+from flwr_robust.cli import runtime
 from flwr_robust.cli.runtime import given, option
 
 _DATA = (
@@ -40,12 +40,12 @@ def screen(
     screen_delta: Annotated[float, option("Screening", "Its delta.", "1e-5")] = 1e-5,
     seed: Annotated[int | None, option("Screening", "Fixes the verdict.", "drawn afresh")] = None,
     device: Annotated[str, option("Screening", "auto, cpu or cuda.", "auto")] = "auto",
-    label_column: reading.LabelColumn = None,
-    client_column: reading.ClientColumn = None,
-    ignore_column: reading.IgnoreColumn = None,
-    partitioner: reading.Partitioner = None,
-    encoding: reading.Encoding = None,
-    decimal: reading.Decimal = None,
+    label_column: runtime.LabelColumn = None,
+    client_column: runtime.ClientColumn = None,
+    ignore_column: runtime.IgnoreColumn = None,
+    partitioner: runtime.Partitioner = None,
+    encoding: runtime.Encoding = None,
+    decimal: runtime.Decimal = None,
 ) -> None:
     """Find the clients whose data look poisoned or are broken, and say why."""
     from flwr_robust.offline.readers.options import ReadOptions
@@ -55,7 +55,7 @@ def screen(
     from flwr_robust.data.node_data import pick_device
     from flwr_robust.offline.readers.clients import read_clients
     from flwr_robust.offline.screen import named_method, screen_clients
-    from flwr_robust.report.verdict_table import print_verdict
+    from flwr_robust.report.terminal import print_verdict
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
     chosen = named_method(method, **given(context, ("false_removal_rate", "max_removed")))
@@ -63,7 +63,7 @@ def screen(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     clients = read_clients(data, options)
-    reading.show_notes(clients.notes)
+    runtime.show_notes(clients.notes)
     verdict = screen_clients(
         clients,
         method=chosen,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flwr_robust.cli import reading, runtime
+from flwr_robust.cli import runtime
 from flwr_robust.cli.runtime import given, option, progress_bar
 
 _DATASETS = (
@@ -31,12 +31,12 @@ def simulate(
     unequal: Annotated[bool, option("Data", "Draw log-normal sizes around --samples.")] = False,
     gamma: Annotated[float | None, option("Data", "Label skew: 1 is strong.", "IID")] = None,
     reuse: Annotated[bool, option("Data", "Let clients share samples.")] = False,
-    label_column: reading.LabelColumn = None,
-    client_column: reading.ClientColumn = None,
-    ignore_column: reading.IgnoreColumn = None,
-    partitioner: reading.Partitioner = None,
-    encoding: reading.Encoding = None,
-    decimal: reading.Decimal = None,
+    label_column: runtime.LabelColumn = None,
+    client_column: runtime.ClientColumn = None,
+    ignore_column: runtime.IgnoreColumn = None,
+    partitioner: runtime.Partitioner = None,
+    encoding: runtime.Encoding = None,
+    decimal: runtime.Decimal = None,
     attack: Annotated[str | None, option("Attack", _ATTACKS, "label-flip")] = None,
     poisoned: Annotated[float | None, option("Attack", "Share of clients.", "0.2")] = None,
     poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
@@ -91,10 +91,10 @@ def simulate(
 
     from flwr_robust.harness import launch
     from flwr_robust.report.html import write_report
-    from flwr_robust.report.result_table import result_table
+    from flwr_robust.report.terminal import result_table
 
     federations = [launch.prepare(plan, where) for plan in plans]
-    reading.show_notes(federations[0].dataset.notes)
+    runtime.show_notes(federations[0].dataset.notes)
     out.mkdir(parents=True, exist_ok=True)
     with launch.kept_warm(where) as warm, progress_bar() as progress:
         result, *compared = [launch.simulate(plan, warm, progress=progress) for plan in plans]

@@ -8,8 +8,7 @@ import numpy as np
 from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import DataError, explain
 from flwr_robust.methods import find_answers
-from flwr_robust.privacy.accounting import cost_of
-from flwr_robust.privacy.ledger import Ledger
+from flwr_robust.privacy.accounting import Ledger, cost_of
 from flwr_robust.privacy.public_schema import LABEL_RANGE, NoisyOutline
 from flwr_robust.protocol.describe import (
     Describe,

@@ -14,7 +14,7 @@ from flwr_robust._flower import calling_app, has_privacy_mods, running_apps
 from flwr_robust.client.answers import respond
 from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import SettingsError
-from flwr_robust.privacy.ledger import Ledger
+from flwr_robust.privacy.accounting import Ledger
 from flwr_robust.protocol.wire import is_screening
 
 if TYPE_CHECKING:

@@ -1,19 +1,23 @@
 """Long-lived Ray actors that serve batches of jobs, and are replaced when they are lost."""
 
-from collections import deque
+import pickle
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from logging import getLogger
 from math import ceil
 from typing import Any
 
+import numpy as np
 import ray
+from flwr.app import Array
 from flwr.clientapp import ClientApp
+from numpy.typing import NDArray
 from ray import exceptions
 
 from flwr_robust._flower import ErrorCode
 from flwr_robust.engines.node import MAX_BATCH, Job, Outcome, failure, serve
-from flwr_robust.engines.serialization import Buffers, Packed, pack, take_shared, unpack
 from flwr_robust.errors import SettingsError
 
 log = getLogger(__name__)
@@ -27,6 +31,62 @@ _LOSSES = (
     exceptions.ObjectLostError,
     exceptions.OutOfMemoryError,
 )
+
+
+Buffers = dict[int, NDArray[np.uint8]]
+_Label = tuple[str, tuple[int, ...], str, int]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A pickle with its arrays beside it, which Ray writes once and without a copy."""
+
+    skeleton: bytes
+    buffers: Buffers
+
+
+def pack(value: object) -> Packed:
+    stream = BytesIO()
+    packer = _Packer(stream)
+    packer.dump(value)
+    return Packed(stream.getvalue(), packer.buffers)
+
+
+def unpack(packed: Packed, shared: Buffers | None = None) -> Any:
+    return _Unpacker(BytesIO(packed.skeleton), packed.buffers | (shared or {})).load()
+
+
+def take_shared(batches: Sequence[Packed]) -> Buffers:
+    """Move out of `batches` the buffers that several of them hold, such as the round's model."""
+    holders = Counter(key for packed in batches for key in packed.buffers)
+    return {
+        key: packed.buffers.pop(key)
+        for packed in batches
+        for key in list(packed.buffers)
+        if holders[key] > 1
+    }
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, stream: BytesIO) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self.buffers: Buffers = {}
+
+    def persistent_id(self, value: object) -> _Label | None:
+        if type(value) is not Array:
+            return None
+        self.buffers[id(value.data)] = np.frombuffer(value.data, np.uint8)
+        return value.dtype, value.shape, value.stype, id(value.data)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, stream: BytesIO, buffers: Buffers) -> None:
+        super().__init__(stream)
+        self._data = {key: buffer.tobytes() for key, buffer in buffers.items()}
+
+    def persistent_load(self, label: _Label) -> Array:
+        dtype, shape, stype, key = label
+        return Array(dtype, tuple(shape), stype, self._data[key])
 
 
 class _Worker:
@@ -100,7 +160,7 @@ class ActorPool:
         self._busy = {call: (actor, None) for call, (actor, _) in self._busy.items()}
 
     def _next_event(self) -> tuple[_Batch | None, Packed | None]:
-        """Wait for a call to end. Return its batch, with no packed if the actor was lost."""
+        """Wait for a call to end. Return its batch, with no replies if the actor was lost."""
         working = any(batch for _, batch in self._busy.values())
         ended, _ = ray.wait(list(self._busy), timeout=None if working else PATIENCE_SECONDS)
         if not ended:

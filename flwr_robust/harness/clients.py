@@ -1,31 +1,80 @@
-"""The ClientApp of a simulated federation."""
+"""The ClientApp of a simulated federation, and finding which node plays which client."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import cast
+from functools import cached_property, lru_cache, partial
+from io import BytesIO
+from typing import Any, cast
 
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
 from numpy.random import Generator
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from flwr_robust.baselines import symmetric_cross_entropy
 from flwr_robust.client.app import ScreenableApp
 from flwr_robust.data.node_data import pick_device
 from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.errors import ScreeningError
 from flwr_robust.harness.attacks import Samples
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import noise_deviation, privatised
-from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally
 
 PARTITION_QUERY = "node_order"
+
+
+class Loader:
+    """Loads records into `module`. A round sends every client the same one, so it is read once.
+
+    Flower's own conversions parse a header for each array, which takes longer than training.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self.state: dict[str, Tensor] = module.state_dict()
+        """The module's own tensors, which change as it trains."""
+        self._source: dict[str, bytes] = {}
+        self._loaded: dict[str, Tensor] = {}
+
+    def load(self, record: ArrayRecord) -> None:
+        source = {name: array.data for name, array in record.items()}
+        if source and source == self._source:  # immediate, for the very same bytes
+            for name, tensor in self.state.items():
+                tensor.copy_(self._loaded[name])
+        else:
+            self._module.load_state_dict(record.to_torch_state_dict())
+            self._loaded = {name: tensor.clone() for name, tensor in self.state.items()}
+            self._source = source
+
+
+def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:
+    """Return what `ArrayRecord(state)` returns."""
+    record = ArrayRecord()
+    for name, tensor in state.items():
+        record[name] = _to_array(tensor.contiguous().numpy(force=True))
+    return record
+
+
+def _to_array(values: NDArray[Any]) -> Array:
+    dtype, header = _describe(values.dtype, values.shape)
+    return Array(dtype, values.shape, "numpy.ndarray", b"".join((header, values.data)))
+
+
+@lru_cache(maxsize=1024)
+def _describe(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
+    header = BytesIO()
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return str(dtype), header.getvalue()
 
 
 class SimulatedClients:
@@ -145,3 +194,25 @@ def loss_for(config: ConfigRecord) -> Loss:
         return torch.nn.functional.cross_entropy
     forward, reverse = cast(float, config["sce-forward"]), cast(float, config["sce-reverse"])
     return partial(symmetric_cross_entropy, forward=forward, reverse=reverse)
+
+
+def node_order(grid: Grid, *, timeout: float = 3600) -> list[int]:
+    """Wait until every partition's node has registered, and return their ids in partition order."""
+    deadline = time.monotonic() + timeout
+    partitions: dict[int, int] = {}
+    expected = 1
+    while len(partitions) < expected:
+        if (time_left := deadline - time.monotonic()) <= 0:
+            raise ScreeningError(f"Only {len(partitions)} nodes came within {timeout:g} s.")
+        new = [node for node in grid.get_node_ids() if node not in partitions]
+        if not new:
+            time.sleep(0.1)
+            continue
+        calls = [Message(RecordDict(), node, f"query.{PARTITION_QUERY}") for node in new]
+        for reply in grid.send_and_receive(calls, timeout=time_left):
+            if reply.has_error():
+                raise ScreeningError(f"A node failed to name its partition: {reply.error.reason}")
+            config = reply.content.config_records["node"]
+            partitions[reply.metadata.src_node_id] = int(cast(int, config["partition-id"]))
+            expected = int(cast(int, config["num-partitions"]))
+    return sorted(partitions, key=partitions.__getitem__)

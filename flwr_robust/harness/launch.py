@@ -7,7 +7,7 @@ from flwr_robust.data.node_data import pick_device
 from flwr_robust.engines import LocalGrid, RayGrid
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import defenses
-from flwr_robust.harness.batching.app import batched
+from flwr_robust.harness.batching import batched
 from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import build_model

@@ -7,13 +7,13 @@ import numpy as np
 from flwr_robust.errors import DataError
 from flwr_robust.harness.datasets import MAX_CLASSES, Dataset, Inputs, Labels, hold_out
 from flwr_robust.offline.readers.arrays import Arrays
-from flwr_robust.offline.readers.clients import ClientData
+from flwr_robust.offline.readers.clients import ClientFiles
 from flwr_robust.schema import vocabulary
 
 _TEST_EVERY = 6
 
 
-def pool(clients: ClientData) -> Dataset:
+def pool(clients: ClientFiles) -> Dataset:
     """Leave out the unfit. Without a test set, hold out a sixth of every client's samples."""
     parts, test = list(clients.data.values()), clients.test
     everything = [*parts, test] if test else parts

@@ -1,6 +1,6 @@
 """One simulation: screen a federation, train on it, and measure the outcome."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,27 +8,30 @@ import numpy as np
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
+from numpy.typing import NDArray
 
 from flwr_robust.data.node_data import pick_device
 from flwr_robust.harness import bounds, defenses
-from flwr_robust.harness.divergence import effective_poison_rate
+from flwr_robust.harness.defenses import Scheduled
 from flwr_robust.harness.federation import Federation
-from flwr_robust.harness.measures import Examiner, detection
+from flwr_robust.harness.measures import Examiner, detection, effective_poison_rate
 from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import public_schema
 from flwr_robust.harness.results import Measures, Result
-from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.traffic import MeteredGrid, Traffic
-from flwr_robust.harness.verdicts import given_verdict, renamed, weights_by_client
 from flwr_robust.methods.base import Method
+from flwr_robust.server.policy import training_weights
 from flwr_robust.server.strategy import Screened
-from flwr_robust.verdict import Verdict
+from flwr_robust.verdict import ClientVerdict, Reason, Verdict
 
 Progress = Callable[[str, int, int | None], None]
 """Is told a stage's name, its steps done and, if known, its steps in all."""
 
 _HISTORY_POINTS = 10
+HONEST = Reason("known-honest", "It holds no poison.")
+POISONED = Reason("known-poisoned", "It holds poison.")
+UNDEFENDED = Reason("no-screening", "This defence does not screen clients.")
 
 
 def quietly(stage: str, done: int, total: int | None) -> None:
@@ -153,3 +156,40 @@ class Simulation:
     @cached_property
     def _examine(self) -> Examiner:
         return Examiner(self.federation)
+
+
+def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence[int]) -> Verdict:
+    """The oracle trusts exactly the honest clients. Any other defence trusts them all."""
+    is_oracle = settings.defense == "oracle"
+    trusted = ~federation.poisoned if is_oracle else np.ones(len(federation), dtype=bool)
+    weights = np.zeros(len(federation))
+    sizes = federation.sizes[trusted].tolist()
+    weights[trusted] = training_weights(sizes, "capped" if is_oracle else "examples")
+    weights /= weights.sum()
+    kept = HONEST if is_oracle else UNDEFENDED
+    clients = tuple(
+        ClientVerdict(
+            id=str(node),
+            name=str(client),
+            status="trusted" if trusted[client] else "removed",
+            weight=weights[client],
+            **(kept if trusted[client] else POISONED).fields,
+            examples=federation.sizes[client],
+        )
+        for client, node in enumerate(node_ids)
+    )
+    return Verdict(
+        method=settings.defense, seed=settings.seed, rounds=0, threshold=0, clients=clients
+    )
+
+
+def renamed(verdict: Verdict, names: Mapping[str, str]) -> Verdict:
+    """The verdict with each node under the name that `names` has for its id."""
+    clients = tuple(c.model_copy(update={"name": names[c.id]}) for c in verdict.clients)
+    return verdict.model_copy(update={"clients": clients})
+
+
+def weights_by_client(verdict: Verdict, node_ids: Sequence[int]) -> NDArray[np.float64]:
+    """Each client's share of the training weight, in the federation's order."""
+    weights = {client.id: client.weight for client in verdict.clients}
+    return np.array([weights[str(node)] for node in node_ids])

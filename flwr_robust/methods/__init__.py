@@ -4,17 +4,13 @@ Entries are imported on first use, so that a node loads no rounds or statistics,
 no answers and so no torch.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.methods.base import Answers, Method
-
-if TYPE_CHECKING:
-    from flwr_robust.protocol.wire import Request
+from flwr_robust.protocol.wire import Request
 
 METHODS = {
     "linear": "linear.rounds:Linear",

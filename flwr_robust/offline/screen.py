@@ -13,7 +13,7 @@ from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.methods import METHODS, method_class
 from flwr_robust.methods.base import Method
-from flwr_robust.offline.readers.clients import ClientData
+from flwr_robust.offline.readers.clients import ClientFiles
 from flwr_robust.offline.readers.partitioners import EXAMPLE
 from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
@@ -33,7 +33,7 @@ def named_method(name: str, **options: float) -> Method:
 
 
 def screen_clients(
-    clients: ClientData,
+    clients: ClientFiles,
     *,
     method: str | Method = "linear",
     seed: int | None = None,
@@ -79,7 +79,7 @@ def screen_clients(
     return verdict.model_copy(update={"clients": renamed})
 
 
-def _public_schema(clients: ClientData) -> PublicSchema | None:
+def _public_schema(clients: ClientFiles) -> PublicSchema | None:
     """What the operator of a private deployment would know: the labels and the scales."""
     descriptions = {}
     for name, data in clients.data.items():

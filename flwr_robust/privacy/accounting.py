@@ -1,14 +1,23 @@
-"""Privacy accounting for Gaussian noise, by Google's dp-accounting.
+"""Privacy accounting for Gaussian noise, by Google's dp-accounting, and a node's ledger.
 
 A release with noise of `sigma` times its sensitivity costs 1 / sigma^2. Costs add up exactly,
 even when each release depends on those before: together they are one Gaussian release.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Literal
 
-from flwr_robust.errors import SettingsError
+from filelock import FileLock
+from pydantic import BaseModel, Field
+
+from flwr_robust.errors import SettingsError, explain
+from flwr_robust.files import atomic_path
 
 MAX_EPSILON = 1e6
+KEYS = ("screen-epsilon", "screen-delta", "screen-ledger")
 
 
 def check_budget(epsilon: float, delta: float) -> None:
@@ -38,3 +47,58 @@ def epsilon_of(cost: float, delta: float) -> float:
     from dp_accounting import get_epsilon_gaussian
 
     return float(get_epsilon_gaussian(cost**-0.5, delta)) if cost else 0.0
+
+
+class Spending(BaseModel):
+    """The ledger's content: the sum of 1 / sigma^2 over every release that the node has made."""
+
+    version: Literal[1] = 1
+    cost: float = Field(ge=0, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """It comes from the node config, which no server can change."""
+
+    epsilon: float
+    delta: float
+    path: Path
+
+    @classmethod
+    def configured(cls, config: Mapping[str, bool | float | int | str]) -> "Ledger | None":
+        """Return the node's ledger, if it has a budget. A mistyped budget must not mean none."""
+        given = {key for key in config if key.startswith(("screen-", "screen_", "screening-"))}
+        if not given:
+            return None
+        if not {"screen-epsilon", "screen-ledger"} <= given <= set(KEYS):
+            raise SettingsError(
+                f"the node config has {', '.join(sorted(given))}; a privacy budget takes "
+                "screen-epsilon, screen-ledger and optionally screen-delta"
+            )
+        epsilon, delta = float(config["screen-epsilon"]), float(config.get("screen-delta", 1e-5))
+        return cls(epsilon, delta, Path(str(config["screen-ledger"])).expanduser())
+
+    def charge(self, cost: float, still_to_come: float) -> str | None:
+        """Record a release before it is made, or return the reason for refusing it."""
+        budget = cost_of(self.epsilon, self.delta) * (1 + 1e-9)  # shares add up inexactly
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.path}.lock"):
+            spent = self._spent()
+            if spent + cost + still_to_come > budget:
+                return (
+                    f"this would exceed its privacy budget of epsilon {self.epsilon:g}, of which "
+                    f"{epsilon_of(spent, self.delta):.3g} is spent; lower screen_epsilon"
+                )
+            with atomic_path(self.path) as draft:
+                draft.write_text(Spending(cost=spent + cost).model_dump_json(), "utf-8")
+        return None
+
+    def _spent(self) -> float:
+        if not self.path.exists():
+            return 0.0
+        try:
+            return Spending.model_validate_json(self.path.read_bytes()).cost
+        except ValueError as error:
+            raise SettingsError(
+                f"the node's privacy ledger is damaged ({explain(error)}); restore it from a backup"
+            ) from error

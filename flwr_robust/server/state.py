@@ -19,7 +19,7 @@ from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.files import atomic_path
 from flwr_robust.methods.base import State
 from flwr_robust.migrations import upgrade_screening
-from flwr_robust.protocol.packing import pack, unpack
+from flwr_robust.protocol.wire import pack, unpack
 from flwr_robust.schema import Array, Schema
 from flwr_robust.verdict import ClientVerdict
 

@@ -10,9 +10,8 @@ from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.server.average import QuickFedAvg
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import outline, view
+from flwr_robust.server.updates import QuickFedAvg, outline, view
 from flwr_robust.server.views import TrustedGrid
 from flwr_robust.server.wrapper import Wrapper, layers, split_options
 from flwr_robust.verdict import Verdict

@@ -1,18 +1,21 @@
-"""Vetting training and evaluation replies, so that one bad reply cannot end or spoil a round."""
+"""Vetting replies, so that a bad one cannot end or spoil a round, and averaging them."""
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
 from logging import WARNING
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord
+from flwr.app import Array as FlowerArray
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
+from flwr.serverapp.strategy import FedAvg
 
+from flwr_robust._flower import valid_train_replies
 from flwr_robust.schema import Array
 
 MISSHAPEN = "its arrays are misshapen"
@@ -130,3 +133,31 @@ def _is_finite(array: Array, sent: Array | None) -> bool:
     if finite.all():
         return True
     return sent is not None and sent.shape == array.shape and bool((finite | (array == sent)).all())
+
+
+class QuickFedAvg(FedAvg):
+    """The same arithmetic in the same order. The time that it saves pays for vetting replies."""
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        sound = valid_train_replies(self, replies)
+        if not sound:
+            return None, None
+        contents = [reply.content for reply in sound]
+        weights = [self._weight(content) for content in contents]
+        total = sum(weights)
+        sums: dict[str, np.ndarray] = {}
+        for content, weight in zip(contents, weights, strict=True):
+            [record] = content.array_records.values()
+            for key, array in record.items():
+                if key in sums:
+                    sums[key] += view(array.data) * (weight / total)
+                else:
+                    sums[key] = view(array.data) * (weight / total)
+        arrays = ArrayRecord({key: FlowerArray(np.asarray(value)) for key, value in sums.items()})
+        return arrays, self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+
+    def _weight(self, content: RecordDict) -> float:
+        [metrics] = content.metric_records.values()
+        return cast(float, metrics[self.weighted_by_key])

@@ -17,8 +17,8 @@ from flwr_robust.cli.runtime import progress_bar
 from flwr_robust.harness.launch import launched
 from flwr_robust.harness.measures import detection
 from flwr_robust.harness.settings import Runtime, Settings
-from flwr_robust.harness.sweeps.store import Store
-from flwr_robust.harness.verdicts import weights_by_client
+from flwr_robust.harness.simulation import weights_by_client
+from flwr_robust.harness.sweeps.runner import Store
 from flwr_robust.report.figures import panels, plot_measure
 
 SEEDS = range(100, 105)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.pretend_gpu import DEVICE, pretend_gpu
 
-from flwr_robust.harness.batching.app import batched
+from flwr_robust.harness.batching import batched
 from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation

@@ -7,9 +7,8 @@ import pytest
 from scipy.special import beta
 
 from flwr_robust.harness.bounds import lower_bound, upper_rate
-from flwr_robust.harness.divergence import effective_poison_rate
 from flwr_robust.harness.federation import Federation, FederationSettings
-from flwr_robust.harness.measures import detection
+from flwr_robust.harness.measures import detection, effective_poison_rate
 
 
 def digits(**options):

@@ -13,14 +13,12 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 from flwr_robust.errors import FlwrRobustError
-from flwr_robust.harness.clients import SimulatedClients, client_app
-from flwr_robust.harness.defenses import STRATEGIES
+from flwr_robust.harness.clients import SimulatedClients, client_app, node_order
+from flwr_robust.harness.defenses import STRATEGIES, Scheduled
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
-from flwr_robust.harness.node_order import node_order
 from flwr_robust.harness.privacy import noise_deviation, privatised, split_budget
-from flwr_robust.harness.schedule import Scheduled
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort

@@ -9,8 +9,6 @@ from flwr.server import LegacyContext, ServerConfig
 from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, FedAvg
-from flwr.supercore.privacy_accounting import NeighboringRelation, PrivacyConfig, SamplingMethod
-from flwr.supercore.privacy_accounting.rdp_accountant import RdpAccountant
 from support.nodes import Nodes, descend, initial_model, initial_parameters, shards
 
 from flwr_robust import Screened, SettingsError, legacy, screenable
@@ -67,10 +65,16 @@ def test_weights_that_secagg_would_ignore_are_refused():
 
 
 def test_accounted_central_dp_runs_over_the_trusted_nodes():
+    accounting = pytest.importorskip("flwr.supercore.privacy_accounting")  # older ones lack it
+    from flwr.supercore.privacy_accounting.rdp_accountant import RdpAccountant
+
     nodes = Nodes(DATA)
     nodes.tamper = dict.fromkeys(range(9), lambda arrays, *rest: ([arrays[0], np.zeros(())], *rest))
-    config = PrivacyConfig(
-        1e-5, 8, NeighboringRelation.ADD_OR_REMOVE_ONE, SamplingMethod.NO_AMPLIFICATION
+    config = accounting.PrivacyConfig(
+        1e-5,
+        8,
+        accounting.NeighboringRelation.ADD_OR_REMOVE_ONE,
+        accounting.SamplingMethod.NO_AMPLIFICATION,
     )
     inner = DifferentialPrivacyServerSideFixedClipping(
         FedAvg(), 1.0, 1.0, num_sampled_clients=8, accountant=RdpAccountant(config)

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from flwr_robust import DataError
 from flwr_robust.protocol import wire
 from flwr_robust.protocol.describe import Describe, Introduction
-from flwr_robust.protocol.packing import pack, unpack
+from flwr_robust.protocol.wire import pack, unpack
 from flwr_robust.schema import Description
 
 INTRODUCTION = Introduction(
@@ -33,7 +33,10 @@ def edited(old, new):
 @pytest.mark.parametrize(
     ("payload", "cause"),
     [
-        ({**wire.encode(INTRODUCTION), "flwr-robust": 2}, "install the same flwr-robust"),
+        (
+            {**wire.encode(INTRODUCTION), "flwr-robust": wire.VERSION + 1},
+            "install the same flwr-robust",
+        ),
         (wire.encode(Describe()), "unexpected kind"),
         ({**wire.encode(INTRODUCTION), "array-0": b"short"}, "malformed"),
         ({**wire.encode(INTRODUCTION), "array-0": np.full(2, np.inf).tobytes()}, "non-finite"),

@@ -7,13 +7,6 @@ from support.nodes import Nodes, initial_parameters, shards
 
 import flwr_robust
 from flwr_robust import legacy
-from flwr_robust.server import transport
-
-
-@pytest.fixture(autouse=True)
-def _no_settling(monkeypatch):
-    """These nodes are all there from the start."""
-    monkeypatch.setattr(transport, "SETTLE", 0)
 
 
 @pytest.fixture(params=["message", "legacy"])

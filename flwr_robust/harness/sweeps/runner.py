@@ -1,15 +1,90 @@
-"""Running a sweep, with no work done twice."""
+"""Running a sweep, and storing finished work by a digest of all that determines it."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from flwr.app import Array, ArrayRecord
+
+from flwr_robust.errors import DataError
+from flwr_robust.files import atomic_path
 from flwr_robust.harness import defenses
-from flwr_robust.harness.federation import FederationSettings
+from flwr_robust.harness.federation import Federation, FederationSettings
 from flwr_robust.harness.launch import kept_warm, launched, prepare
-from flwr_robust.harness.results import Measures
+from flwr_robust.harness.results import FORMAT_VERSION, Measures, write_json
 from flwr_robust.harness.settings import Runtime, Settings
-from flwr_robust.harness.simulation import Progress, quietly
-from flwr_robust.harness.sweeps.store import Store, trusted_data_digest
+from flwr_robust.harness.simulation import Progress, Screening, Training, quietly
+from flwr_robust.harness.traffic import Traffic
+from flwr_robust.verdict import Verdict
+
+_TRAINING_ONLY = {
+    *("model", "width", "depth", "rounds", "fraction", "learning_rate"),
+    *("local_steps", "batch_size", "bucket_size", "train_epsilon"),
+}
+
+
+class Store:
+    """Files appear whole or not at all, so a kill loses only the work in progress."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def measures(self, settings: Settings) -> Measures | None:
+        """A finished run's measures."""
+        path = self._path("runs", settings.model_dump())
+        return _read(path)["measures"] if path.exists() else None
+
+    def finish(self, settings: Settings, measures: Measures) -> None:
+        content = {"settings": settings.model_dump(), "measures": measures}
+        write_json(self._path("runs", settings.model_dump()), content)
+
+    def screening(self, settings: Settings, screen: Callable[[], Screening]) -> Screening:
+        """Screen once for all runs that differ only in how they train."""
+        path = self._path("verdicts", settings.model_dump(exclude=_TRAINING_ONLY))
+        if not path.exists():
+            verdict, traffic = screen()
+            write_json(path, {"verdict": verdict.model_dump(mode="json"), "traffic": traffic})
+        stored = _read(path)
+        return Screening(Verdict.model_validate(stored["verdict"]), Traffic(*stored["traffic"]))
+
+    def training(self, causes: object, train: Callable[[], Training]) -> Training:
+        """Train once for all runs with the same `causes`."""
+        path = self._path("models", causes)
+        if not path.exists():
+            arrays, traffic = train()
+            with atomic_path(path.with_suffix(".npz")) as draft:
+                np.savez(draft, *arrays.to_numpy_ndarrays())
+            write_json(path, {"keys": list(arrays), "traffic": traffic})
+        stored = _read(path)
+        with np.load(path.with_suffix(".npz"), allow_pickle=False) as file:
+            model = dict(zip(stored["keys"], map(Array, file.values()), strict=True))
+        return Training(ArrayRecord(model), Traffic(*stored["traffic"]))
+
+    def _path(self, kind: str, causes: object) -> Path:
+        digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
+        return self.folder / kind / f"{digest[:24]}.json"
+
+
+def trusted_data_digest(federation: Federation, verdict: Verdict) -> str:
+    """Equal for two runs if the same clients train, with the same weights and the same samples."""
+    digest = hashlib.sha256(str(len(federation)).encode())
+    for client, weight in sorted((int(c.name), c.weight) for c in verdict.clients if c.trusted):
+        x, y, _ = federation[client]
+        digest.update(f"{client} {weight:.12g}".encode() + x.tobytes() + y.tobytes())
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        if content["version"] == FORMAT_VERSION:
+            return content
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise DataError(f"{path} is damaged, or from another version. Delete it to redo that work.")
 
 
 def run_sweep(

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.options import ClientOptions
-from flwr_robust.methods.linear.messages import ClassSums, Summarise
-from flwr_robust.methods.linear.statistics.cells import WIDTH
+from flwr_robust.methods.linear.messages import WIDTH, ClassSums, Summarise
 from flwr_robust.privacy.noise import Noise
 from flwr_robust.schema import Array
 

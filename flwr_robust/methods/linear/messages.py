@@ -4,9 +4,11 @@ import numpy as np
 from pydantic import Field
 
 from flwr_robust.errors import DataError
-from flwr_robust.methods.linear.statistics.cells import WIDTH
 from flwr_robust.protocol.wire import Packet, Request
 from flwr_robust.schema import Array, Schema
+
+WIDTH = 512
+"""The number of features. A sample's features have a norm of at most one."""
 
 
 class ClassSums(Packet):

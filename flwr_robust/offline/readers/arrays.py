@@ -20,7 +20,7 @@ _BOMB_RATIO, _BOMB_BYTES = 200, 2**26
 
 @dataclass(frozen=True, eq=False)
 class Arrays:
-    """Entry as numbers, and their labels as text."""
+    """Samples as numbers, and their labels as text."""
 
     x: Array
     labels: Array

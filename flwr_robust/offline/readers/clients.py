@@ -13,11 +13,16 @@ from flwr_robust.data.node_data import NodeData
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.offline.readers import partitioners
 from flwr_robust.offline.readers.arrays import Arrays, AsSaved
-from flwr_robust.offline.readers.central import Central, read_central
 from flwr_robust.offline.readers.columns import Columns
-from flwr_robust.offline.readers.folder import Entry, client_entries, read_entry
 from flwr_robust.offline.readers.images import Canvas, Images
 from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.paths import (
+    Central,
+    Entry,
+    client_entries,
+    read_central,
+    read_entry,
+)
 from flwr_robust.offline.readers.table import Table
 from flwr_robust.schema import Description, agree, count_scales
 from flwr_robust.verdict import Reason
@@ -29,7 +34,7 @@ _LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
 
 
 @dataclass
-class ClientData:
+class ClientFiles:
     """Every client is either in `data` or in `unfit`. `notes` say what was left out."""
 
     data: dict[str, Arrays] = field(default_factory=dict)
@@ -40,11 +45,11 @@ class ClientData:
     """Whether `data` holds one data set that is yet to be split."""
 
 
-def read_clients(source: str, options: ReadOptions) -> ClientData:
+def read_clients(source: str, options: ReadOptions) -> ClientFiles:
     """Read a folder of clients, or a central data set, which `options` may split."""
     if options.client_column and options.partitioner:
         raise SettingsError("Pass --client-column or --partitioner, not both.")
-    clients = ClientData()
+    clients = ClientFiles()
     try:
         central = read_central(source, options)
         if central:
@@ -61,7 +66,7 @@ def read_clients(source: str, options: ReadOptions) -> ClientData:
     return clients
 
 
-def _read_folder(folder: Path, options: ReadOptions, clients: ClientData) -> dict[str, Entry]:
+def _read_folder(folder: Path, options: ReadOptions, clients: ClientFiles) -> dict[str, Entry]:
     if options.client_column or options.partitioner:
         raise SettingsError(
             f"{folder} has one entry a client already. Drop --client-column and --partitioner."
@@ -79,7 +84,7 @@ def _read_folder(folder: Path, options: ReadOptions, clients: ClientData) -> dic
     return samples
 
 
-def _split(central: Central, options: ReadOptions, clients: ClientData) -> dict[str, Entry]:
+def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict[str, Entry]:
     if options.client_column:
         rows = partitioners.by_column(central, options.client_column, options)
         if "" in rows:
@@ -92,7 +97,7 @@ def _split(central: Central, options: ReadOptions, clients: ClientData) -> dict[
     return {name: central.train.take(indices) for name, indices in rows.items()}
 
 
-def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientData) -> Any:
+def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientFiles) -> Any:
     """Agree on a layout, and again without those who do not fit it, until all that are left do."""
     layout = None
     encoded: dict[str, tuple[Arrays, Description, list[str]]] = {}

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from flwr_robust.errors import SettingsError, explain
-from flwr_robust.offline.readers.central import Central
 from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.paths import Central
 from flwr_robust.options import look_up, unknown
 from flwr_robust.schema import Array
 

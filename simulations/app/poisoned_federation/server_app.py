@@ -8,8 +8,8 @@ from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
 from flwr_robust.errors import SettingsError
+from flwr_robust.harness.clients import node_order
 from flwr_robust.harness.federation import MIN_CLIENTS, Federation
-from flwr_robust.harness.node_order import node_order
 from flwr_robust.harness.simulation import Simulation
 from poisoned_federation.config import settings_of
 

@@ -12,8 +12,7 @@ from flwr_robust import Linear, RobustFedAvg
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.harness.federation import Federation, FederationSettings
 from flwr_robust.methods.linear.answers import class_sums
-from flwr_robust.methods.linear.messages import ClassSums, Summarise
-from flwr_robust.methods.linear.statistics.cells import WIDTH
+from flwr_robust.methods.linear.messages import WIDTH, ClassSums, Summarise
 from flwr_robust.protocol.wire import encode
 from flwr_robust.schema import Schema
 

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flwr_robust.methods.linear.messages import ClassSums
+from flwr_robust.methods.linear.messages import WIDTH, ClassSums
 from flwr_robust.methods.linear.statistics import panel
-from flwr_robust.methods.linear.statistics.cells import WIDTH
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 RATE = 0.01
@@ -78,8 +77,8 @@ def test_two_attacks_at_once_each_get_their_own_reason():
     poisoned = world.clients(5, flip=1, only=[2]) + world.clients(5, trigger=0.3)
     findings, _ = world.screen(poisoned + world.clients(50))
     assert [finding.removed for finding in findings] == [True] * 10 + [False] * 50
-    assert {f.reason for f in findings[:5]} == {"Its samples labelled 3 resemble class 2."}
-    assert all("labelled 1 have a pattern" in f.reason for f in findings[5:10])
+    assert {str(f.reason) for f in findings[:5]} == {"Its samples labelled 3 resemble class 2."}
+    assert all("labelled 1 have a pattern" in str(f.reason) for f in findings[5:10])
     assert all(f.removed == (f.score > 1) == (max(f.position) > 1) for f in findings)
 
 
@@ -149,4 +148,4 @@ def test_a_client_that_shares_no_class_is_told_so(peers):
     world = World()
     loners = [world.client(only=[label]) for label in (2, 3, 4)]
     findings, _ = world.screen(loners + world.clients(peers, only=[0, 1]))
-    assert all("Too few other clients" in f.reason and not f.removed for f in findings[:3])
+    assert all("Too few other clients" in str(f.reason) and not f.removed for f in findings[:3])

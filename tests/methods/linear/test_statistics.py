@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg
 
 from flwr_robust.methods.linear.statistics.calibration import calibrate
-from flwr_robust.methods.linear.statistics.splits import odd_end, split_directions
+from flwr_robust.methods.linear.statistics.projections import odd_end, split_directions
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flwr_robust.errors import DataError
-from flwr_robust.offline.readers.csv_file import read_csv
 from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.table_files import read_csv
 
 SAVED_AS = {
     "clean": "mass,city,label\n1234.5,Orléans,a\n-0.25,St John's,b\n",

@@ -1,21 +1,55 @@
-"""What robust aggregators share: each is a weighted average whose weights depend on the updates."""
+"""What the baselines share: wrapping a strategy, and averaging by weights of their own."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
 from itertools import compress
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
-from flwr_robust.baselines.delegating import Aggregate, Delegating
 from flwr_robust.errors import SettingsError
-from flwr_robust.server.updates import outline, vet, view
+from flwr_robust.server.updates import QuickFedAvg, outline, vet, view
 
+Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 Floats = NDArray[np.floating]
 
 _COLUMNS_AT_ONCE = 2048  # their float64 copy stays in the processor's cache
+
+
+class Delegating(Strategy):
+    """Delegates to `strategy`, which is a plain FedAvg unless given."""
+
+    def __init__(self, strategy: Strategy | None = None) -> None:
+        self.strategy = strategy or QuickFedAvg()
+
+    @property
+    def weighted_by_key(self) -> str:
+        """The metric that the innermost strategy weights replies by."""
+        return getattr(self.strategy, "weighted_by_key", "num-examples")
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.strategy.configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
+        return self.strategy.aggregate_train(server_round, replies)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.strategy.configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.strategy.aggregate_evaluate(server_round, replies)
+
+    def summary(self) -> None:
+        self.strategy.summary()
 
 
 class Reweighting(Delegating):
