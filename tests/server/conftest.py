@@ -1,8 +1,11 @@
 from types import SimpleNamespace
 
+import flwr
+import numpy as np
 import pytest
 from flwr.server import strategy as legacy_flower
 from flwr.serverapp import strategy as message_flower
+from support import nodes
 from support.nodes import Nodes, initial_parameters, shards
 
 import flwr_robust
@@ -23,3 +26,11 @@ def api(request):
         minimum="min_available_clients" if is_legacy else "min_available_nodes",
         nodes=lambda data=None, **options: Nodes(data or shards(), api=request.param, **options),
     )
+
+
+@pytest.fixture
+def _counter_that_flower_can_average(monkeypatch):
+    """In Flower 1.23, FedAdam, FedMedian and the DP wrappers raise on an array with no axes."""
+    if flwr.__version__.startswith("1.23."):
+        model = nodes.initial_model() | {"steps": np.array([0])}
+        monkeypatch.setattr(nodes, "initial_model", model.copy)

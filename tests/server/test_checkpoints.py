@@ -97,6 +97,7 @@ def test_a_state_that_the_method_cannot_read_is_replaced_by_asking_again(tmp_pat
     assert set(nodes.received["get_properties"]) == set(range(2, 14))
 
 
+@pytest.mark.usefixtures("_counter_that_flower_can_average")
 def test_a_stateful_strategy_warns_and_steps_from_the_saved_model(api, tmp_path, caplog):
     def strategy():
         start = {"initial_parameters": initial_parameters()} if api.legacy else {}

@@ -68,10 +68,11 @@ def test_both_apis_reach_the_same_verdict(method):
     assert set(current.clients) == set(older.verdict.clients)
 
 
+@pytest.mark.usefixtures("_counter_that_flower_can_average")
 def test_screening_happens_inside_another_strategy():
     nodes, inner = Nodes(shards()), RobustFedAvg(seed=0)
     nodes.tamper = dict.fromkeys(
-        range(12), lambda arrays, *rest: ([arrays[0], np.zeros(())], *rest)
+        range(12), lambda arrays, *rest: ([arrays[0], np.zeros(arrays[1].shape)], *rest)
     )
     nodes.train(flower.DifferentialPrivacyServerSideFixedClipping(inner, 0.1, 1.0, 10), rounds=1)
     assert nodes.untrusted(inner.verdict) == {0, 1}
@@ -79,6 +80,7 @@ def test_screening_happens_inside_another_strategy():
 
 
 @pytest.mark.parametrize("name", ["FedAdam", "FedProx", "FedMedian", "MultiKrum"])
+@pytest.mark.usefixtures("_counter_that_flower_can_average")
 def test_composes_with_flowers_strategies(api, name):
     options = {"proximal_mu": 0.1} if name == "FedProx" else {}
     if name == "MultiKrum":
