@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
+
+# Imports and messages make a million objects but few cycles. Looking for those takes minutes.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
