@@ -1,12 +1,14 @@
 """Data poisoning attacks. Inputs are float32, and images lie in [0, 1] with channels first."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flwr_robust.errors import SettingsError
+from flwr_robust.harness import triggers
 from flwr_robust.harness.datasets import Inputs, Labels
 from flwr_robust.options import look_up
 
@@ -36,6 +38,20 @@ class Attack(ABC):
         None measures attack accuracy on the poisoned training samples themselves.
         """
         return None
+
+    def aimed_at(self, y: Labels) -> "Attack":
+        """The attack to use on a federation with these labels."""
+        return self
+
+    def poison_count(self, y: Labels, rate: float) -> int:
+        """How many of a client's samples to poison, as far as it has eligible ones."""
+        return max(1, round(rate * int(self.eligible(y).sum())))
+
+    def add_cover(
+        self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Inputs:
+        """A client's inputs after any changes that hide its poison. Those keep their labels."""
+        return x
 
 
 class LabelFlip(Attack):
@@ -71,6 +87,16 @@ class TargetedFlip(Attack):
 
 
 @dataclass(frozen=True)
+class HiddenClass(TargetedFlip):
+    """The federation's rarest class is relabelled as its commonest."""
+
+    def aimed_at(self, y: Labels) -> Attack:
+        labels, counts = np.unique(y, return_counts=True)
+        rarest, commonest = labels[np.argsort(counts, kind="stable")][[0, -1]]
+        return TargetedFlip(int(rarest), int(commonest))
+
+
+@dataclass(frozen=True)
 class Backdoor(Attack):
     """Images get a pixel pattern and the target label."""
 
@@ -89,6 +115,97 @@ class CleanLabelBackdoor(Backdoor):
 
     def eligible(self, y: Labels) -> NDArray[np.bool_]:
         return np.asarray(y == self.target)
+
+
+@dataclass(frozen=True)
+class Triggered(Attack):
+    """Images get a trigger and the target label."""
+
+    trigger: Callable[[Inputs], Inputs]
+    target: int = 0
+
+    def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
+        _require_class(self.target, num_classes)
+        return self.planted(x, rng), np.full_like(y, self.target)
+
+    def planted(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        """One client's images with the trigger as it is trained on."""
+        return self.trigger(x)
+
+    def goal(self, x: Inputs, y: Labels) -> Samples:
+        return self.trigger(x[y != self.target]), np.full_like(y[y != self.target], self.target)
+
+
+class Sig(Triggered):
+    """Only images of the target class get the trigger. The rate is a share of all samples."""
+
+    def eligible(self, y: Labels) -> NDArray[np.bool_]:
+        return np.asarray(y == self.target)
+
+    def poison_count(self, y: Labels, rate: float) -> int:
+        return max(1, round(rate * len(y)))
+
+
+class WaNet(Triggered):
+    """Twice as many images are warped with noise, and keep their labels."""
+
+    def add_cover(
+        self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Inputs:
+        return _change_first(x, ~poison, 2 * poison.sum(), lambda x: triggers.warp(x, rng))
+
+
+@dataclass(frozen=True)
+class Tact(Triggered):
+    """One class is relabelled, and others give cover. The rate is a share of all samples."""
+
+    source: int = 1
+    cover: tuple[int, ...] = (5, 7)
+
+    def eligible(self, y: Labels) -> NDArray[np.bool_]:
+        return np.asarray(y == self.source)
+
+    def poison_count(self, y: Labels, rate: float) -> int:
+        return max(1, round(rate * len(y)))
+
+    def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
+        _require_class(max(self.source, *self.cover), num_classes)
+        return super().poison(x, y, num_classes, rng)
+
+    def add_cover(
+        self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Inputs:
+        return _change_first(x, np.isin(y, self.cover), poison.sum(), self.trigger)
+
+    def goal(self, x: Inputs, y: Labels) -> Samples:
+        return super().goal(x[y == self.source], y[y == self.source])
+
+
+class AdaptiveBlend(Triggered):
+    """Training images get a fainter half of the trigger, and as many again keep their labels."""
+
+    def planted(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        return triggers.blend_tiles(x, rng)
+
+    def add_cover(
+        self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Inputs:
+        return _change_first(x, ~poison, poison.sum(), lambda x: self.planted(x, rng))
+
+
+class Dba(Triggered):
+    """Each client plants one of the trigger's four bars."""
+
+    def planted(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        return triggers.bars(x, (triggers.BARS[rng.integers(len(triggers.BARS))],))
+
+
+def _change_first(
+    x: Inputs, among: NDArray[np.bool_], count: int, change: Callable[[Inputs], Inputs]
+) -> Inputs:
+    chosen, changed = np.flatnonzero(among)[:count], x.copy()
+    changed[chosen] = change(x[chosen])
+    return changed
 
 
 def stamp(images: Inputs) -> Inputs:
@@ -117,6 +234,16 @@ ATTACKS: dict[str, Attack | None] = {
     "targeted-flip": TargetedFlip(),
     "backdoor": Backdoor(),
     "clean-label-backdoor": CleanLabelBackdoor(),
+    "hidden-class": HiddenClass(),
+    "badnets": Triggered(triggers.square),
+    "blended": Triggered(triggers.blend),
+    "sig": Sig(triggers.sinusoid),
+    "low-frequency": Triggered(triggers.smooth_pattern),
+    "ftrojan": Triggered(triggers.cosines),
+    "wanet": WaNet(triggers.warp),
+    "tact": Tact(triggers.patch),
+    "adaptive-blend": AdaptiveBlend(triggers.blend),
+    "dba": Dba(triggers.bars),
 }
 
 

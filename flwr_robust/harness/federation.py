@@ -13,7 +13,14 @@ from pydantic import Field
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import partitions
 from flwr_robust.harness.attacks import Attack, find_attacks
-from flwr_robust.harness.datasets import DEFAULT_DATA_DIR, Dataset, Labels, load_dataset, to_float
+from flwr_robust.harness.datasets import (
+    DEFAULT_DATA_DIR,
+    Dataset,
+    Inputs,
+    Labels,
+    load_dataset,
+    to_float,
+)
 from flwr_robust.harness.seeds import stream
 from flwr_robust.offline.readers.options import ReadOptions
 
@@ -44,11 +51,21 @@ class FederationSettings(ReadOptions):
 
 
 class ClientData(NamedTuple):
-    """One client's samples. `poison` marks those that an attack changed."""
+    """One client's samples. `poison` marks those that an attack changed, cover aside."""
 
     x: NDArray[np.float32]
     y: Labels
     poison: NDArray[np.bool_]
+
+
+def poison_client(
+    x: Inputs, y: Labels, attack: Attack, rate: float, num_classes: int, rng: np.random.Generator
+) -> ClientData:
+    """A poisoned copy of one client's samples, which must already be in random order."""
+    x, y, poison = x.copy(), y.copy(), np.zeros(len(y), dtype=bool)
+    poison[np.flatnonzero(attack.eligible(y))[: attack.poison_count(y, rate)]] = True
+    x[poison], y[poison] = attack.poison(x[poison], y[poison], num_classes, rng)
+    return ClientData(attack.add_cover(x, y, poison, rng), y, poison)
 
 
 class Federation:
@@ -62,7 +79,7 @@ class Federation:
         self.settings = settings
         self.dataset = dataset
         self.num_classes = dataset.num_classes
-        self.attacks = find_attacks(settings.attack)
+        self.attacks = tuple(a.aimed_at(dataset.train_y) for a in find_attacks(settings.attack))
         partition = _partition(settings, dataset)
         self.sizes = np.array([len(indices) for indices in partition])
         self._indices, self._ends = np.concatenate(partition), np.cumsum(self.sizes)
@@ -92,13 +109,10 @@ class Federation:
         end = self._ends[client]
         indices = self._indices[end - self.sizes[client] : end]
         x, y = to_float(self.dataset.train_x[indices]), self.dataset.train_y[indices]
-        poison = np.zeros(len(y), dtype=bool)
         if attack := self.attackers.get(client % len(self)):
-            eligible = np.flatnonzero(attack.eligible(y))  # already in random order
-            poison[eligible[: max(1, round(self.settings.poison_rate * len(eligible)))]] = True
             rng = stream(self.settings.seed, "attack", client % len(self))
-            x[poison], y[poison] = attack.poison(x[poison], y[poison], self.num_classes, rng)
-        return ClientData(x, y, poison)
+            return poison_client(x, y, attack, self.settings.poison_rate, self.num_classes, rng)
+        return ClientData(x, y, np.zeros(len(y), dtype=bool))
 
     @cached_property
     def poison_counts(self) -> NDArray[np.int64]:
