@@ -13,7 +13,8 @@ _DATASETS = (
     "a file, a folder or hf:NAME."
 )
 _ATTACKS = (
-    "none, label-flip, random-flip, targeted-flip, backdoor or clean-label-backdoor. "
+    "none, label-flip, random-flip, targeted-flip, hidden-class, backdoor, clean-label-backdoor, "
+    "badnets, blended, sig, low-frequency, ftrojan, wanet, tact, adaptive-blend or dba. "
     "Join two with +."
 )
 _DEFENSES = (
