@@ -3,96 +3,69 @@
     python simulations/benchmarks/detection.py --data-dir DATA --out RESULTS
 
 Every run goes through the real strategy, messages and client code. Each is saved in RESULTS as it
-ends and is never repeated, so the command resumes, and several copies of it can share the work.
+ends and is never repeated, so the command resumes. After changing the method, use a new folder.
+
+To use two cores, start it with `--shard 0/2` and with `--shard 1/2`, and then once with neither.
 """
 
 import argparse
-import hashlib
-import json
 import logging
-from functools import lru_cache
+import re
+import sys
 from pathlib import Path
 
-import numpy as np
-from detection_cases import TABLES, Case
-from flwr.clientapp import ClientApp
+from detection_data import SOURCES
+from detection_runs import FIRST_SEED, Runs
+from detection_tables import PLANS, Selection
 
-from flwr_robust import RobustFedAvg, screenable
-from flwr_robust.files import atomic_path
-from flwr_robust.harness.datasets import load_dataset
-from flwr_robust.harness.engines import LocalGrid
-from flwr_robust.harness.federation import Federation, FederationSettings
-
-dataset = lru_cache(maxsize=4)(load_dataset)
+from flwr_robust.errors import DataError
 
 
-def measure(case: Case, seed: int, data_dir: Path) -> dict[str, int]:
-    """Screen one federation, and count what was kept."""
-    settings = FederationSettings(**case.settings, seed=seed)
-    federation = Federation(settings, dataset(settings.dataset, data_dir))
-    app = screenable(
-        ClientApp(),
-        data=lambda context: federation[int(context.node_config["partition-id"])][:2],
-        device="cpu",
-        min_class_count=case.min_class_count,
-    )
-    with LocalGrid(app, num_nodes=len(federation)) as grid:
-        verdict = RobustFedAvg(seed=seed, expected_nodes=len(federation)).screen(grid)
-    kept = np.zeros(len(federation), dtype=bool)
-    kept[[int(client.name) for client in verdict.clients if client.trusted]] = True
-    return {
-        "honest": int(np.sum(~federation.poisoned)),
-        "honest_kept": int(np.sum(kept & ~federation.poisoned)),
-        "poison": int(federation.poison_counts.sum()),
-        "poison_kept": int(federation.poison_counts[kept].sum()),
-    }
-
-
-def remembered(case: Case, seed: int, data_dir: Path, out: Path) -> dict[str, int]:
-    key = json.dumps([case.settings, case.min_class_count, seed], sort_keys=True)
-    path = out / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-    if not path.exists():
-        counts = measure(case, seed, data_dir)
-        with atomic_path(path) as draft:
-            draft.write_text(json.dumps(counts))
-    return dict(json.loads(path.read_text()))
-
-
-def row(case: Case, runs: list[dict[str, int]]) -> str:
-    honest = np.mean([run["honest_kept"] / run["honest"] for run in runs])
-    poison = np.mean([run["poison_kept"] / max(run["poison"], 1) for run in runs])
-    whole = sum(run["honest_kept"] == run["honest"] for run in runs)
-    attacked = any(run["poison"] for run in runs)
-    target = ""
-    if case.limit is not None:
-        met = honest >= 0.98 and poison <= case.limit and (case.seeds < 20 or whole >= 19)
-        target = (f"{case.limit:.0%}, " if attacked else "") + ("met" if met else "**missed**")
-    figures = [f"{honest:.1%}", f"{whole} of {len(runs)}", f"{poison:.1%}" if attacked else ""]
-    return f"| {' | '.join([case.data, case.attack, *figures, target])} |"
+def shard(text: str) -> slice:
+    """The jobs that `0/2` stands for: every second one, from the first."""
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise argparse.ArgumentTypeError("write it like 0/2 or 1/2")
+    return slice(int(found[1]), None, int(found[2]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True, help="a folder for finished runs")
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--match", default="", help="only rows whose data contain this text")
-    parser.add_argument("--first-seed", type=int, help="in place of the published seeds")
+    files = "\n".join(f"  {path}: {credit}" for path, credit in SOURCES.values())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"DATA holds:\n{files}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--data-dir", type=Path, required=True, metavar="DATA")
+    parser.add_argument("--out", type=Path, required=True, metavar="RESULTS")
+    parser.add_argument("--tables", nargs="+", choices=PLANS, default=list(PLANS))
+    parser.add_argument("--match", default="", help="only rows whose 'data | attack' has this text")
+    parser.add_argument(
+        "--first-seed",
+        type=int,
+        default=FIRST_SEED,
+        help="another, for tuning, omits held-out rows",
+    )
+    parser.add_argument("--draws", type=int, help="in place of each table's number of seeds")
+    parser.add_argument("--shard", type=shard, help="make only this part of the runs, in silence")
     options = parser.parse_args()
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    options.out.mkdir(parents=True, exist_ok=True)
 
-    for name in options.tables:
-        print(f"\n{name}\n")
-        print("| data | attack | honest kept | runs losing none | poison kept | target |")
-        print("| --- | --- | --: | --: | --: | --- |")
-        for case in TABLES[name]:
-            if options.match in case.data:
-                first = case.first_seed if options.first_seed is None else options.first_seed
-                seeds = range(first, first + case.seeds)
-                runs = [remembered(case, seed, options.data_dir, options.out) for seed in seeds]
-                print(row(case, runs), flush=True)
+    runs = Runs(options.data_dir, options.out)
+    chosen = Selection(options.match, options.first_seed, options.draws)
+    tables = {name: PLANS[name](runs, chosen) for name in options.tables}
+    if options.shard:
+        jobs = [job for table in tables.values() for row in table.rows.values() for job in row]
+        for job in jobs[options.shard]:
+            job()
+        return
+    for name, table in tables.items():
+        if table.rows:
+            print(f"\n{name}\n\n{table.markdown()}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except DataError as error:
+        sys.exit(str(error))

@@ -20,6 +20,12 @@ class Trigger(Attack):
         changed = self.change(x.copy(), rng).clip(0, 1).astype(np.float32)
         return changed, y if self.target is None else np.full_like(y, self.target)
 
+    def goal(self, x: Inputs, y: Labels) -> Samples | None:
+        if self.target is None:
+            return None
+        others = y != self.target
+        return self.poison(x[others], y[others], self.target + 1, np.random.default_rng(0))
+
 
 class SpreadTrigger(Attack):
     """Stamps images and shifts their labels by one, so that no class gets much of the pattern."""

@@ -1,12 +1,21 @@
 """The rows of the detection tables. Unless said: 250 clients of 30 samples, a fifth poisoned."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import detection_sites as sites
+from detection_federations import Attacked, Builder, Dealt, SemanticBackdoor
+from detection_mixed import mixed_federation
+
+__all__ = ["TABLES", "Case", "mixed_federation"]
 
 NAMES = {
     "mnist": "MNIST",
     "fashion-mnist": "Fashion-MNIST",
     "cifar10": "CIFAR-10",
+    "cifar10n": "CIFAR-10N",
+    "cifar10-fifth": "CIFAR-10 through ResNet-18",
     "writers": "writers",
     "digits-table": "digits as a table",
 }
@@ -19,6 +28,11 @@ WORDS = {
 }
 MNIST, FASHION, CIFAR = GREY_AND_COLOUR = ("mnist", "fashion-mnist", "cifar10")
 GREY = (MNIST, FASHION)
+FIFTY_CLIENTS = {"clients": 50, "samples": 200}
+TRIGGERS = ("badnets", "blended", "sig", "low-frequency", "ftrojan", "tact", "dba")
+BACKBONE = "timm/resnet18.a1_in1k"
+HELD_OUT = ("attrition", "heart disease", "ftrojan", "dba")
+"""The data and attacks that inform no constant of the method."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +41,22 @@ class Case:
 
     data: str
     attack: str
-    settings: dict[str, Any]
+    build: Builder
     limit: float | None
     seeds: int = 5
-    first_seed: int = 100
     min_class_count: int = 1
+    features: str | None = None
+    """The name of a pretrained model."""
+    by_samples: bool = False
+    """Whether the aim is to keep 99% of honest clients' samples, or else 98% of those clients."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.data} | {self.attack}"
+
+    @property
+    def held_out(self) -> bool:
+        return self.data.startswith(HELD_OUT) or self.attack.startswith(HELD_OUT)
 
 
 def case(dataset: str, attack: str, limit: float | None = None, **settings: Any) -> Case:
@@ -42,12 +67,7 @@ def case(dataset: str, attack: str, limit: float | None = None, **settings: Any)
     details = [WORDS[key].format(value).replace(".0%", "%") for key, value in shown.items()]
     words = ", ".join([attack.lower().replace("_", "-"), *details])
     attack = f"detection_attacks:{attack}" if attack.isupper() else attack
-    return Case(data, words, {"dataset": dataset, "attack": attack, **settings}, limit)
-
-
-def _fresh(row: Case, first_seed: int = 200) -> Case:
-    """Move to unused seeds a row whose results on the usual ones informed a constant."""
-    return replace(row, first_seed=first_seed)
+    return Case(data, words, Dealt({"dataset": dataset, "attack": attack, **settings}), limit)
 
 
 def _targets() -> list[Case]:
@@ -77,7 +97,7 @@ def _targets() -> list[Case]:
     ]
     return [
         *rows,
-        *(_fresh(row, 400) for row in styled),
+        *styled,
         case(CIFAR, "label-flip", 0.02),
         case(CIFAR, "label-flip", 0.02, gamma=1),
         case(CIFAR, "backdoor", 0.02, poison_rate=0.3),
@@ -99,7 +119,95 @@ def _few_clients() -> list[Case]:
             case(data, "label-flip", 0, poison_rate=0.3, **federation),
             case(data, "backdoor", 0, poison_rate=0.1, **federation),
         ]
-    return [*map(_fresh, rows)]
+    return rows
+
+
+def _on_sites(data: str, clean: Builder, limit: float, *attacks: tuple[str, float]) -> list[Case]:
+    """A federation's row without an attack, and one for each attack and rate."""
+    return [Case(data, "none", clean, 0)] + [
+        Case(data, _at(attack, rate), Attacked(clean, attack, rate), limit)
+        for attack, rate in attacks
+    ]
+
+
+def _at(attack: str, rate: float) -> str:
+    return attack if rate == 1 else f"{attack}, rate {rate}"
+
+
+def _table_sites() -> list[Case]:
+    swap, countries = ("label-flip", 1), partial(sites.real_sites, "stroke trial by country")
+    rows = _on_sites("stroke trial by country", countries, 0.05, swap, ("label-flip", 0.5))
+    rows += _on_sites("stroke trial by country", countries, 0.25, ("label-flip", 0.3))[1:]
+    for name in ("stroke trial by hospital", "covid_testing", "attrition"):
+        rows += _on_sites(name, partial(sites.real_sites, name), 0.05, swap)
+    clinics = partial(sites.real_sites, "covid_testing", smallest=1)
+    eight = Attacked(clinics, "label-flip", count=8, smallest=sites.SMALLEST_SITE)
+    small_banks = partial(sites.banks, rows=1200, fraud=(0.02, 0.02))
+    one_bank = Attacked(small_banks, "hidden-class", count=1)
+    return [
+        *rows,
+        Case("covid_testing, every clinic", "none", clinics, 0),
+        Case(
+            "covid_testing, every clinic", "label-flip, 8 clinics of 50 rows or more", eight, 0.05
+        ),
+        *_on_sites("10 banks of 2000, 1% to 3% fraud", sites.banks, 0, ("hidden-class", 1)),
+        Case("10 banks of 1200, 2% fraud", "none", small_banks, 0),
+        Case("10 banks of 1200, 2% fraud", "hidden-class, one bank", one_bank, 0),
+        *_on_sites("heart disease", partial(sites.real_sites, "heart disease"), 0),
+        *_on_sites("Gaussian embeddings, 250 clients, 100 classes", sites.embeddings, 0),
+    ]
+
+
+def _image_sites() -> list[Case]:
+    attacks = ("label-flip", 0.3), ("badnets", 0.1)
+    rows = []
+    for data in GREY:
+        for count in (3, 4):
+            clean = partial(sites.image_sites, data, count)
+            rows += _on_sites(f"{NAMES[data]}, {count} sites of 500", clean, 0, *attacks)
+    for name, differing, build in [
+        ("MNIST, 12 sites, 3 of them USPS", sites.DIFFERING, sites.with_usps),
+        ("Fashion-MNIST, 12 sites, 3 darker and blurred", sites.DIFFERING, sites.with_vendor),
+        ("Fashion-MNIST, 12 sites, 1 augments", 1, sites.with_augmenter),
+    ]:
+        rows.append(Case(name, "none", build, 0))
+        for inside, where in enumerate(["", ", also at a site that differs"]):
+            for attack, rate in attacks:
+                attacked = Attacked(build, attack, rate, differing=differing, inside=inside)
+                rows.append(Case(name, _at(attack, rate) + where, attacked, 0.05))
+    return rows + _on_sites("CIFAR-10, 12 sites, a camera each", sites.with_cameras, 0.05, *attacks)
+
+
+def _published_triggers() -> list[Case]:
+    rows = []
+    for data, skew in [(CIFAR, {}), (CIFAR, {"gamma": 5}), ("cifar10n", {})]:
+        rows.append(case(data, "none", 0, **skew, **FIFTY_CLIENTS))
+        rows += [case(data, t, 0.05, poison_rate=0.1, **skew, **FIFTY_CLIENTS) for t in TRIGGERS]
+    embedded = [
+        case("cifar10-fifth", "none", 0, **FIFTY_CLIENTS),
+        case("cifar10-fifth", "wanet", 0.1, poison_rate=0.1, **FIFTY_CLIENTS),
+        case("cifar10-fifth", "label-flip", 0.1, poison_rate=0.2, **FIFTY_CLIENTS),
+    ]
+    return rows + [replace(row, features=BACKBONE) for row in embedded]
+
+
+def _faint_attacks() -> list[Case]:
+    rows = [case(CIFAR, trigger, poison_rate=0.02, **FIFTY_CLIENTS) for trigger in TRIGGERS]
+    rows += [
+        case(CIFAR, attack, poison_rate=0.1, **FIFTY_CLIENTS)
+        for attack in ("wanet", "adaptive-blend", "label-flip")
+    ]
+    embedded = case("cifar10-fifth", "label-flip", poison_rate=0.1, **FIFTY_CLIENTS)
+    rows.append(replace(embedded, features=BACKBONE))
+    rows += [
+        Case(rows[0].data, _at("semantic", rate), SemanticBackdoor(rate, FIFTY_CLIENTS), None)
+        for rate in (0.02, 0.1)
+    ]
+    return rows
+
+
+def _by_samples(rows: list[Case]) -> list[Case]:
+    return [replace(row, by_samples=True) for row in rows]
 
 
 def _withheld(row: Case, count: int) -> Case:
@@ -107,6 +215,7 @@ def _withheld(row: Case, count: int) -> Case:
 
 
 TABLES = {
+    "sites": _by_samples(_table_sites() + _image_sites() + _published_triggers()),
     "targets": _targets(),
     "few-clients": _few_clients(),
     "open-ground": [
@@ -119,6 +228,7 @@ TABLES = {
         case(CIFAR, "BLEND", poison_rate=0.2),
         case(FASHION, "WANDERING", poison_rate=0.2),
         case(CIFAR, "NOISE"),
+        *_by_samples(_faint_attacks()),
     ],
     "informed-attacker": [
         case(MNIST, "FOUR_AS_NINE"),
