@@ -16,8 +16,8 @@ from detection_mixed import mixed_federation
 from flwr.clientapp import ClientApp
 
 from flwr_robust import RobustFedAvg, screenable
+from flwr_robust.engines import LocalGrid
 from flwr_robust.files import atomic_path
-from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import ClientData
 from flwr_robust.harness.seeds import stream
 
@@ -93,7 +93,7 @@ class Runs:
             verdict = RobustFedAvg(seed=seed, expected_nodes=len(clients)).screen(grid)
         said = sorted(verdict.clients, key=lambda client: int(client.name))
         return [
-            Outcome(c.status, c.score, c.reason, dict(c).get("detectable"), len(y), poison.mean())
+            Outcome(c.status, c.score, c.reason, c.detectable, len(y), poison.mean())
             for c, (_, y, poison) in zip(said, clients, strict=True)
         ]
 
