@@ -24,7 +24,7 @@ from flwr_robust.harness.datasets import (
 from flwr_robust.harness.seeds import stream
 from flwr_robust.offline.readers.options import ReadOptions
 
-MIN_CLIENTS = 5
+MIN_CLIENTS = 3
 MAX_CLIENTS = 1_000_000
 MAX_SAMPLES = 100_000_000
 _DEFAULT_CLIENTS = 250
@@ -135,7 +135,7 @@ def _partition(settings: FederationSettings, dataset: Dataset) -> list[partition
     if dataset.writers is not None:
         return _one_writer_each(settings, partitions.by_writer(dataset.writers, rng))
     available, samples = len(dataset.train_y), settings.samples or _DEFAULT_SAMPLES
-    clients = settings.clients or max(MIN_CLIENTS, min(_DEFAULT_CLIENTS, available // samples))
+    clients = settings.clients or max(5, min(_DEFAULT_CLIENTS, available // samples))
     sizes = np.full(clients, samples)
     if settings.unequal:
         sizes = partitions.unequal_sizes(clients, samples, rng)

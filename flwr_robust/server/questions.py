@@ -13,11 +13,9 @@ from flwr_robust.privacy.public_schema import PublicSchema, agree_privately
 from flwr_robust.protocol.describe import Describe, DescribePrivately
 from flwr_robust.protocol.wire import P, Refusal, Release, Request, decode, encode, is_screening
 from flwr_robust.schema import Outline, Schema, agree
-from flwr_robust.server.transport import MIN_NODES, Outcome, Transport
+from flwr_robust.server.transport import Outcome, Transport, quorum
 from flwr_robust.verdict import Reason, Status, printable
 
-QUORUM = MIN_NODES - 1
-"""The fewest usable nodes: even in the smallest federation, one bad node must not end the run."""
 COUNTS_SHARE = 0.1
 """The share of a privacy budget that noisy label counts take, if there is no public schema."""
 
@@ -71,6 +69,7 @@ class Questioner:
     budget: Budget | None = None
     rounds: int = 0
     spent: dict[str, float] = field(default_factory=dict)
+    expected_nodes: int | None = None
     faults: dict[str, Fault] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     outlines: dict[str, Outline] = field(default_factory=dict)
@@ -160,7 +159,7 @@ class Questioner:
 
     def require_majority(self, usable: int, silent: int) -> None:
         """Raise if most nodes gave no answer: among the few left, poison could be the majority."""
-        if usable >= QUORUM and usable > silent:
+        if usable >= quorum(self.expected_nodes) and usable > silent:
             return
         reasons = Counter(str(fault.reason) for fault in self.faults.values()).most_common(1)
         cause = "".join(f" For {count} of the others: {reason}" for reason, count in reasons)

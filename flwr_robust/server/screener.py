@@ -15,9 +15,9 @@ from flwr_robust.methods.base import AdmittingMethod, Finding, Findings, Method,
 from flwr_robust.privacy.accounting import epsilon_of
 from flwr_robust.schema import Outline
 from flwr_robust.server.policy import Policy, Removals
-from flwr_robust.server.questions import QUORUM, Budget, Questioner
+from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
-from flwr_robust.server.transport import Transport, await_nodes
+from flwr_robust.server.transport import Transport, await_nodes, quorum
 from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict, printable
 
 LOGGED_ROWS = 60
@@ -46,6 +46,7 @@ class Screener:
         self.weights: dict[str, int] = {}  # each trusted node's relative weight
         self.metrics: dict[str, int] = {}  # added to each training round's
         self._started = False
+        self._quorum = quorum(self.expected_nodes)
         self._retries: dict[str, tuple[int, int]] = {}  # when to ask again, and after what gap
         self._state = self._recall()
         if self._state.clients:
@@ -113,7 +114,7 @@ class Screener:
         connected = transport.connected()
         if newcomers := list(filter(due, connected)):
             trusted = [node for node in connected if node in self.weights and node not in newcomers]
-            if len(trusted) >= QUORUM and not isinstance(self.method, AdmittingMethod):
+            if len(trusted) >= self._quorum and not isinstance(self.method, AdmittingMethod):
                 newcomers = newcomers[: len(trusted) // 3]  # too few to outvote them; the rest wait
             self._run(transport, server_round, newcomers, lambda new: self._admit(new, trusted))
 
@@ -127,7 +128,13 @@ class Screener:
         """Run one screening. Judgements change only if it ends in findings."""
         state, before = self._state, dict(self._state.clients)
         self._questioner = Questioner(
-            transport, self.timeout, state.seed, self.budget, state.rounds, dict(state.spent)
+            transport,
+            self.timeout,
+            state.seed,
+            self.budget,
+            state.rounds,
+            dict(state.spent),
+            self.expected_nodes,
         )
         self._barred: dict[str, ClientVerdict] = {}  # these stand whatever the method finds
         try:
@@ -157,7 +164,7 @@ class Screener:
     def _admit(self, newcomers: list[str], trusted: list[str]) -> Findings:
         """Judge `newcomers` against the trusted, where possible by a reference they cannot sway."""
         state = self._state
-        referable = state.reference is not None or len(trusted) >= QUORUM
+        referable = state.reference is not None or len(trusted) >= self._quorum
         method = self.method if referable and isinstance(self.method, AdmittingMethod) else None
         self._introduce(newcomers, schema_known=method is not None)
         if not (pending := [node for node in self._usable(newcomers) if node not in self._barred]):
@@ -231,7 +238,7 @@ class Screener:
             if client.status != "unscreened" or not state.is_judged(node):
                 state.clients[node] = client  # one that misses a re-screening keeps its judgement
         warnings = state.warnings + findings.warnings
-        if len(self._questioner.faults) > len(findings.clients) >= QUORUM:
+        if len(self._questioner.faults) > len(findings.clients) >= self._quorum:
             warnings += ("Most nodes could not be screened, so the rest may not be typical.",)
         state.threshold, state.warnings = findings.threshold, tuple(dict.fromkeys(warnings))
 

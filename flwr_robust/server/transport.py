@@ -16,8 +16,10 @@ from flwr_robust.errors import ScreeningError, explain
 from flwr_robust.protocol.messages import reply_payload, request_message
 from flwr_robust.protocol.wire import Payload
 
-MIN_NODES = 5
+MIN_NODES = 3
 """The smallest federation in which a majority shows what is normal."""
+AWAITED_NODES = 5
+"""Fewer are taken for a federation that is still gathering, unless no more are expected."""
 MAX_THREADS = 256
 POLL = 0.5
 SETTLE = 2.0
@@ -86,6 +88,15 @@ class ProxyTransport:
         return {pending[future]: future.result() for future in done}
 
 
+def quorum(expected: int | None) -> int:
+    """Return the fewest usable nodes. One bad node ends the run only if it is one of three."""
+    return MIN_NODES if _is_small(expected) else AWAITED_NODES - 1
+
+
+def _is_small(expected: int | None) -> bool:
+    return expected is not None and expected < AWAITED_NODES
+
+
 def await_nodes(transport: Transport, expected: int | None, wait: float) -> list[str]:
     """Return the connected nodes once all are there, or most are and `wait` seconds are over."""
     start = grew = time.monotonic()
@@ -94,20 +105,23 @@ def await_nodes(transport: Transport, expected: int | None, wait: float) -> list
         nodes, now = transport.connected(), time.monotonic()
         if len(nodes) > most:
             most, grew = len(nodes), now
-        if len(nodes) >= (expected or MIN_NODES) and (expected or now - grew >= SETTLE):
+        if len(nodes) >= (expected or AWAITED_NODES) and (expected or now - grew >= SETTLE):
             return nodes
         if now - start >= wait:
             break
         if now - start > 2 * SETTLE and not told:
-            log(INFO, "Waiting up to %g s for %d nodes", wait, expected or MIN_NODES)
+            log(INFO, "Waiting up to %g s for %d nodes", wait, expected or AWAITED_NODES)
             told = True
         time.sleep(POLL)
 
-    needed = max(MIN_NODES, (expected or 0) // 2 + 1)
+    needed = MIN_NODES if _is_small(expected) else max(AWAITED_NODES, (expected or 0) // 2 + 1)
     if len(nodes) < needed:
+        remedy = "start more nodes, or raise `wait`"
+        if not expected:
+            remedy += "; if three or four are all there are, say so with expected_nodes"
         raise ScreeningError(
             f"only {len(nodes)} nodes connected within {wait:g} s, and screening needs {needed}; "
-            "start more nodes, or raise `wait`"
+            + remedy
         )
     if expected:
         log(

@@ -16,7 +16,7 @@ from flwr_robust.server.policy import Policy, Weighting, identifiers
 from flwr_robust.server.questions import Budget
 from flwr_robust.server.screener import Screener
 from flwr_robust.server.state import Checkpoint, TrainingState
-from flwr_robust.server.transport import MIN_NODES, Transport
+from flwr_robust.server.transport import AWAITED_NODES, MIN_NODES, Transport
 from flwr_robust.server.updates import Update, like, vet, view
 from flwr_robust.verdict import Verdict
 
@@ -60,7 +60,8 @@ class Wrapper(Generic[S]):
             weighting: `capped` counts a node's examples up to twice the median, `equal` ignores
                 them, and `examples` leaves Flower's counts alone.
             seed: Fixes screening's randomness. By default it is drawn afresh and recorded.
-            expected_nodes: How many nodes to wait for. By default, until no more are joining.
+            expected_nodes: How many nodes to wait for. By default, until five are there and no
+                more are joining. A federation of three or four needs it.
             wait: Seconds to wait for nodes to connect.
             timeout: Seconds to wait for the replies of one screening round.
             rescreen_every: Screen everyone again after this many training rounds.
@@ -79,8 +80,6 @@ class Wrapper(Generic[S]):
                 "flwr.serverapp.strategy in flwr_robust.Screened, and those of "
                 "flwr.server.strategy in flwr_robust.legacy.Screened"
             )
-        if expected_nodes is not None and expected_nodes < MIN_NODES:
-            raise SettingsError(f"{expected_nodes} nodes are too few; use at least {MIN_NODES}")
         if seed is not None and not 0 <= seed < 2**63:
             raise SettingsError(f"seed is {seed}; choose a whole number from 0 to 2**63 - 1")
         if not (wait >= 0 and timeout > 0) or (rescreen_every is not None and rescreen_every < 1):
@@ -90,12 +89,15 @@ class Wrapper(Generic[S]):
         if schema is not None and screen_epsilon is None:
             raise SettingsError("a schema serves private screening; set screen_epsilon, or drop it")
         budget = None if screen_epsilon is None else Budget(screen_epsilon, screen_delta, schema)
+        method = resolve_method(method, private=budget is not None)
+        if expected_nodes is not None:
+            check_size(expected_nodes, method)
 
         self.strategy = strategy
         self._evaluate_all = evaluate_all
         self._checkpoint = Checkpoint(checkpoint)
         self._screener = Screener(
-            method=resolve_method(method, private=budget is not None),
+            method=method,
             budget=budget,
             policy=Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude)),
             checkpoint=self._checkpoint,
@@ -177,6 +179,18 @@ class Wrapper(Generic[S]):
                 "Checkpoints hold the model, but not %s's own state, such as momentum",
                 name,
             )
+
+
+def check_size(nodes: int, method: Method) -> None:
+    """Raise if the method cannot judge a federation of this size."""
+    if nodes < MIN_NODES:
+        raise SettingsError(f"{nodes} nodes are too few; use at least {MIN_NODES}")
+    # The others go by the spread among clients alone: with so few, `neural` would miss all poison,
+    # and `paper` would remove an honest client.
+    if nodes < AWAITED_NODES and method.name != "linear":
+        raise SettingsError(
+            f"{method.name} needs at least {AWAITED_NODES} nodes, not {nodes}; use linear"
+        )
 
 
 def split_options(options: dict[str, Any], inner: type) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -123,7 +123,7 @@ def test_one_broken_node_among_five_does_not_end_the_run():
         (lambda: Paper(eta=0), "above 0"),
         (lambda: RobustFedAvg(method="krum"), "linear, neural, paper"),
         (lambda: RobustFedAvg(weighting="size"), "capped"),
-        (lambda: RobustFedAvg(expected_nodes=3), "at least 5"),
+        (lambda: RobustFedAvg(expected_nodes=2), "at least 3"),
         (lambda: RobustFedAvg(exclude="site-1"), "must be a list"),
         (lambda: RobustFedAvg(trust=[1], exclude=[1]), "choose one"),
         (lambda: Screened(LegacyFedAvg()), "legacy.Screened"),
