@@ -10,6 +10,8 @@ import typer
 
 _SHOWN_NOTES = 10
 
+FEATURES = "A pretrained image model to screen through: a folder, or timm/resnet18.a1_in1k, say."
+
 
 def option(panel: str, text: str, default: str | None = None, **more: Any) -> Any:
     """An option whose default is left to the settings, and is only described here."""

@@ -25,6 +25,7 @@ def screen(
         Path | None, option("Output", "Folder for verdict.json and report.html.")
     ] = None,
     method: Annotated[str, option("Screening", "linear, neural or paper.", "linear")] = "linear",
+    features: Annotated[str | None, option("Screening", runtime.FEATURES, "none")] = None,
     false_removal_rate: Annotated[
         float | None, option("Screening", "Tolerated rate of false removals.", "by method")
     ] = None,
@@ -67,6 +68,7 @@ def screen(
     verdict = screen_clients(
         clients,
         method=chosen,
+        features=features,
         seed=seed,
         min_class_count=min_class_count,
         device=device,

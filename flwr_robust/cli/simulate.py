@@ -43,6 +43,7 @@ def simulate(
     poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
     defense: Annotated[str | None, option("Defense", _DEFENSES, "linear")] = None,
     alpha: Annotated[float | None, option("Defense", "Poisoned share to allow for.", "0.2")] = None,
+    features: Annotated[str | None, option("Defense", runtime.FEATURES, "none")] = None,
     screen_epsilon: Annotated[
         float | None, option("Defense", "A client's privacy budget for screening.", "no noise")
     ] = None,

@@ -86,12 +86,13 @@ def _answer(
 ) -> Packet:
     # A SuperNode starts a process for each message, and training may have no use for torch.
     from flwr_robust.data.node_data import NodeData, pick_device
+    from flwr_robust.data.pretrained import load_features
     from flwr_robust.privacy.noise import Noise
 
     data = NodeData(
         node.load(),
         pick_device(options.device),
-        options.features,
+        load_features(options.features),
         options.columns,
         1 if protected else options.min_class_count,  # or one sample could reveal several
         options.batch_size,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ def screenable(
     app: ClientApp,
     *,
     data: Callable[[Context], TrainingData],
-    features: torch.nn.Module | None = None,
+    features: torch.nn.Module | str | os.PathLike[str] | None = None,
     discriminator: NetworkFactory | None = None,
     columns: tuple[str, str] | None = None,
     min_class_count: int = 1,
@@ -40,7 +41,8 @@ def screenable(
     Args:
         app: A ClientApp of either API.
         data: Returns the node's training data: arrays `(x, y)`, a Dataset or a DataLoader.
-        features: A frozen module that embeds inputs before screening, the same on every node.
+        features: Embeds inputs before screening, the same on every node: a frozen module, or the
+            name or folder of a pretrained image model, such as `timm/resnet18.a1_in1k`.
         discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
         columns: The keys of the input and the label in dict batches, if they are unusual.
         min_class_count: Classes with fewer samples are withheld, and so go unscreened.
@@ -76,11 +78,14 @@ class ScreenableApp(ClientApp):
         if request is None:
             return self.app(message, context)
         with lifespan(self.app, context):  # it may open what `data` reads
-            reply = respond(request, self.node(message, context), self.options)
+            reply = respond(request, self.node(message, context), self.options_for(context))
         return reply_message(reply, message)
 
     def node(self, message: Message, context: Context) -> Node:
         return Node(context.node_config, lambda: self.data(context), has_privacy_mods(self.app))
+
+    def options_for(self, context: Context) -> ClientOptions:
+        return self.options
 
     # Handlers that are registered after wrapping belong to the wrapped app too.
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn.functional import layer_norm
 
+from flwr_robust.data.pretrained import Pretrained
 from flwr_robust.data.sources import TrainingData, read_batches
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.schema import MAX_LABELS, MAX_MAGNITUDE, Array, Description, Schema, count_scales
@@ -99,6 +100,8 @@ class NodeData:
         """Identifies `features` by its weights: clients with different ones cannot be compared."""
         if self.features is None:
             return ""
+        if isinstance(self.features, Pretrained):
+            return self.features.digest
         digest = hashlib.sha256()
         for tensor in (*self.features.parameters(), *self.features.buffers()):
             digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())

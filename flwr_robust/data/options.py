@@ -38,7 +38,7 @@ class Node:
 class ClientOptions:
     """See `screenable`."""
 
-    features: torch.nn.Module | None = None
+    features: torch.nn.Module | str | os.PathLike[str] | None = None
     discriminator: NetworkFactory | None = None
     columns: tuple[str, str] | None = None
     min_class_count: int = 1

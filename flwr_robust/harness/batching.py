@@ -15,6 +15,7 @@ from torch.func import functional_call
 
 from flwr_robust.data.node_data import NodeData, pick_device
 from flwr_robust.data.options import ClientOptions
+from flwr_robust.data.pretrained import load_features
 from flwr_robust.data.vectorize import for_each_client
 from flwr_robust.engines.node import BatchingApp, Call
 from flwr_robust.harness.clients import (
@@ -63,7 +64,8 @@ def screen(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
     if request.release is not None:
         return []
     device = pick_device(clients.device)
-    datas = [NodeData(clients.named_data(context), device) for _, context in calls]
+    features = load_features(clients.settings.features)
+    datas = [NodeData(clients.named_data(context), device, features) for _, context in calls]
     packets = answer_together(request, datas, ClientOptions())
     return [reply_message(encode(p), call[0]) for p, call in zip(packets, calls, strict=True)]
 

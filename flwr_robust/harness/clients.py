@@ -152,7 +152,7 @@ def client_app(
 
 
 class _SeededApp(ScreenableApp):
-    """What `screenable` returns, but with privacy noise that the seed fixes."""
+    """What `screenable` returns, with the settings' features and noise that the seed fixes."""
 
     def __init__(
         self, app: ClientApp, clients: Callable[[Context], SimulatedClients], device: str
@@ -160,6 +160,9 @@ class _SeededApp(ScreenableApp):
         options = ClientOptions(device=device)
         super().__init__(app, lambda context: clients(context).named_data(context), options)
         self._clients = clients
+
+    def options_for(self, context: Context) -> ClientOptions:
+        return replace(self.options, features=self._clients(context).settings.features)
 
     def node(self, message: Message, context: Context) -> Node:
         node, settings = super().node(message, context), self._clients(context).settings

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from flwr_robust.data.node_data import pick_device
+from flwr_robust.data.pretrained import check_features
 from flwr_robust.engines import LocalGrid, RayGrid
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import defenses
@@ -14,6 +15,7 @@ from flwr_robust.harness.models import build_model
 from flwr_robust.harness.results import Result
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import Progress, Simulation, quietly
+from flwr_robust.server.wrapper import check_size
 
 _GPU_SHARE = 0.25
 
@@ -35,11 +37,15 @@ def prepare(settings: Settings, runtime: Runtime) -> Federation:
     """Build the federation, and raise now for whatever would otherwise fail in mid-run."""
     if runtime.engine == "local":
         pick_device(runtime.device)
-    defenses.build_method(settings)
+    method = defenses.build_method(settings)
     defenses.build_strategy(settings)
     federation = Federation.load(settings, runtime.data_dir)
     if federation.poisoned.all():
         raise SettingsError("No honest client is left. Lower --poisoned.")
+    if method:
+        check_size(len(federation), method)
+    if method and settings.features:
+        check_features(settings.features, federation.dataset.train_x.shape[1:])
     build_model(settings, federation.dataset)
     return federation
 

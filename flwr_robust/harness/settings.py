@@ -1,9 +1,15 @@
 """What to simulate, and where to run it."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness.datasets import DEFAULT_DATA_DIR
@@ -19,6 +25,8 @@ class Settings(FederationSettings):
     """The share of poisoned clients that a defence is told to allow for. `linear` needs none."""
     defense_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """Keyword arguments for the defence, such as `{"steps": 8}` for `neural`."""
+    features: str | None = Field(default=None, min_length=1)
+    """The name or folder of a pretrained image model, through which screening sees the data."""
     screen_epsilon: float | None = Field(default=None, gt=0, le=1e6)
     """Each client's privacy budget for screening, if the defence screens."""
     screen_delta: float = Field(default=1e-5, gt=0, lt=1)
@@ -42,6 +50,14 @@ class Settings(FederationSettings):
         if alpha >= 1 / 3:
             raise SettingsError(f"alpha must be below 1/3, not {alpha}. Try --alpha 0.3.")
         return alpha
+
+    @model_serializer(mode="wrap")
+    def _omit_unused_features(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Sweeps find stored work by a digest of the settings, which once had no such field."""
+        values: dict[str, Any] = serialize(self)
+        if self.features is None:
+            values.pop("features", None)
+        return values
 
 
 class Runtime(Options):

@@ -1,6 +1,7 @@
 """Screening the user's own data, through the strategy and the client code of a deployment."""
 
 import inspect
+from collections import Counter
 from contextlib import suppress
 
 from flwr.app import Context
@@ -8,6 +9,7 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
 from flwr_robust.data.node_data import NodeData, pick_device
+from flwr_robust.data.pretrained import check_features, load_features
 from flwr_robust.data.sources import TrainingData
 from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
@@ -36,6 +38,7 @@ def screen_clients(
     clients: ClientFiles,
     *,
     method: str | Method = "linear",
+    features: str | None = None,
     seed: int | None = None,
     min_class_count: int = 1,
     device: str = "auto",
@@ -53,6 +56,9 @@ def screen_clients(
         raise DataError(
             f"Found {len(names)} clients; it takes {MIN_NODES} to tell what is normal. Add more."
         )
+    if features is not None and clients.data:
+        shapes = Counter(client.x.shape[1:] for client in clients.data.values())
+        check_features(features, shapes.most_common(1)[0][0])
 
     def data(context: Context) -> TrainingData:
         name = names[int(context.node_config["partition-id"])]
@@ -60,14 +66,16 @@ def screen_clients(
             raise DataError(clients.unfit[name])
         return clients.data[name].x, clients.data[name].labels
 
-    app = screenable(ClientApp(), data=data, min_class_count=min_class_count, device=device)
+    app = screenable(
+        ClientApp(), data=data, features=features, min_class_count=min_class_count, device=device
+    )
     strategy = RobustFedAvg(
         method=method,
         seed=seed,
         expected_nodes=len(names),
         screen_epsilon=screen_epsilon,
         screen_delta=screen_delta,
-        schema=None if screen_epsilon is None else _public_schema(clients),
+        schema=None if screen_epsilon is None else _public_schema(clients, features, device),
     )
     with LocalGrid(app, num_nodes=len(names)) as grid:
         verdict = strategy.screen(grid)
@@ -79,12 +87,13 @@ def screen_clients(
     return verdict.model_copy(update={"clients": renamed})
 
 
-def _public_schema(clients: ClientFiles) -> PublicSchema | None:
+def _public_schema(clients: ClientFiles, features: str | None, device: str) -> PublicSchema | None:
     """What the operator of a private deployment would know: the labels and the scales."""
-    descriptions = {}
+    descriptions, module = {}, load_features(features)
     for name, data in clients.data.items():
-        with suppress(DataError):  # screening itself reports such clients
-            descriptions[name] = NodeData((data.x, data.labels), pick_device("cpu")).describe()
+        with suppress(DataError, SettingsError):  # screening itself reports such clients
+            samples = NodeData((data.x, data.labels), pick_device(device), module)
+            descriptions[name] = samples.describe()
     if not descriptions:
         return None
     schema, _ = agree(descriptions)

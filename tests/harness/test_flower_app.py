@@ -16,7 +16,7 @@ APP = Path(__file__).parents[2] / "simulations/app"
 
 def test_the_apps_defaults_are_the_commands():
     config = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    for name, default in Settings().model_dump().items():
+    for name, default in Settings():
         if name.replace("_", "-") in config:
             assert config.pop(name.replace("_", "-")) == ("default" if default is None else default)
     assert set(config) == {"data-dir", "device", "out"}

@@ -120,7 +120,7 @@ def _training_settings(settings: Settings) -> dict[str, object]:
 
     A perfect verdict thus reuses the oracle's model, and the oracle's serves every attack.
     """
-    ignored = {*FederationSettings.model_fields} - {"dataset", "seed"}
+    ignored = {*FederationSettings.model_fields, "features"} - {"dataset", "seed"}
     if defenses.is_screened(settings):
         ignored |= {"defense", "alpha", "defense_options", "screen_epsilon", "screen_delta"}
     return settings.model_dump(exclude=ignored)
