@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -43,6 +43,18 @@ class Reason:
 EXCLUDED = Reason("excluded", "The operator excluded it.")
 OVERRULED = Reason("overruled", "The operator trusts it. Screening said: {cause}")
 RETURNED = Reason("returned", "It was removed before, under another id. {cause}")
+UNJUDGED = Reason("unjudged", "It could not be judged: {cause}.")
+DIFFERENT = Reason(
+    "different",
+    "Its inputs differ from most clients', but its labels agree with theirs, as they would not "
+    "if {share:.0%} were wrong.",
+)
+
+BLIND_SPOT = (
+    "A tenth of the data or more could not be judged, and may hold poison unseen. Each such "
+    "client's reason says why. It helps to spell labels alike everywhere, to pass `features` that "
+    "suit the inputs, such as an encoder for text, and under a privacy budget to raise epsilon."
+)
 
 
 class ClientVerdict(BaseModel):
@@ -60,6 +72,8 @@ class ClientVerdict(BaseModel):
     """Its share of the average if every trusted client trained."""
     score: float = 0.0
     """How far its data stand apart; compare with the verdict's threshold. Zero if not scored."""
+    detectable: float | None = Field(default=None, gt=0, le=1)
+    """The least share of its labels that, if wrong, would be caught nine times in ten."""
     code: str = ""
     """The kind of reason, for programs. It may be empty in a verdict from version 1."""
     reason: str
@@ -140,6 +154,8 @@ class Verdict(BaseModel):
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [", ".join(f"{count} {status}" for status, count in self.counts().items())]
+        if unjudged := sum(client.code == UNJUDGED.code for client in self.clients):
+            lines[0] += f"; {unjudged} of the trusted could not be judged"
         if self.epsilon is not None:
             lines[0] += f"; privacy spent: epsilon {self.epsilon:.3g}, delta {self.delta:g}"
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -149,6 +165,13 @@ class Verdict(BaseModel):
 
     def __str__(self) -> str:
         return self.table()
+
+
+def unjudged_share(clients: Sequence[ClientVerdict]) -> float:
+    """Return the share of the data that trains unjudged. Unknown sizes count as equal."""
+    sizes = [(client.code, client.examples or 1) for client in clients if client.trusted]
+    unjudged = sum(size for code, size in sizes if code == UNJUDGED.code)
+    return unjudged / max(sum(size for _, size in sizes), 1)
 
 
 def printable(text: str) -> str:

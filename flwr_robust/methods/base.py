@@ -43,6 +43,7 @@ class Finding:
     reason: Reason
     classes: tuple[str, ...] = ()
     position: tuple[float, float] | None = None
+    detectable: float | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,14 @@ from flwr_robust.server.policy import Policy, Removals
 from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
 from flwr_robust.server.transport import Transport, await_nodes, quorum
-from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict, printable
+from flwr_robust.verdict import (
+    BLIND_SPOT,
+    EXCLUDED,
+    ClientVerdict,
+    Verdict,
+    printable,
+    unjudged_share,
+)
 
 LOGGED_ROWS = 60
 MAX_RETRY_GAP = 32
@@ -258,6 +265,7 @@ class Screener:
             score=finding.score,
             classes=finding.classes,
             position=finding.position,
+            detectable=finding.detectable,
         )
 
     def _save(self) -> None:
@@ -266,6 +274,8 @@ class Screener:
 
     def _publish(self) -> Verdict:
         state, most_spent = self._state, max(self._state.spent.values(), default=0)
+        clients = self.policy.apply(state.clients.values())
+        warnings = tuple(warning for warning in state.warnings if warning != BLIND_SPOT)
         self.verdict = Verdict(
             method=state.method,
             seed=state.seed,
@@ -273,8 +283,8 @@ class Screener:
             epsilon=epsilon_of(most_spent, state.delta) if state.delta else None,
             delta=state.delta,
             threshold=state.threshold,
-            warnings=state.warnings,
-            clients=self.policy.apply(state.clients.values()),
+            warnings=(BLIND_SPOT, *warnings) if unjudged_share(clients) >= 0.1 else warnings,
+            clients=clients,
         )
         self.weights = self.policy.weights(self.verdict.clients)
         figures = [*self.verdict.counts().items(), ("rounds", state.rounds)]

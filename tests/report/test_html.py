@@ -178,7 +178,7 @@ def test_a_sweep_shows_its_figure_means_and_tests(show, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("absent", "does not exist"), (".", "holds no verdict"), ("notes.txt", "not a version 1")],
+    [("absent", "does not exist"), (".", "holds no verdict"), ("notes.txt", "not a verdict")],
 )
 def test_what_is_no_saved_result_is_refused(name, cause, tmp_path):
     (tmp_path / "notes.txt").write_text("hello")

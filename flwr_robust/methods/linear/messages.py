@@ -1,43 +1,164 @@
-"""The messages of the `linear` method: one request, and one reply."""
+"""The messages of the `linear` method, and the checks on them."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from flwr_robust.errors import DataError
-from flwr_robust.protocol.wire import Packet, Request
+from flwr_robust.methods.linear.discriminator import Classifier, Patterns
+from flwr_robust.protocol.wire import Packet, Request, check_array
 from flwr_robust.schema import Array, Schema
 
-WIDTH = 512
-"""The number of features. A sample's features have a norm of at most one."""
+CONTENT_WIDTH, TEXTURE_WIDTH = 512, 4096
+"""The most features of each kind."""
+HINGES, GRID, ORIENTATIONS, THUMBNAIL, LARGEST_SIDE = 16, 5, 8, 4, 256
+BOUND = 8.0
+GROUP = 5
+"""The fewest samples behind a mean, unless the client holds fewer of that class."""
 
 
-class ClassSums(Packet):
-    """The indices of the classes that a client holds, with a count and feature sums for each."""
+def widths(shape: Sequence[int]) -> tuple[int, int]:
+    """Return how many features of content and of texture a sample of this shape has."""
+    if len(shape) == 1:
+        content, texture = shape[0] + HINGES, shape[0]
+    else:
+        channels, *sides = _image_shape(shape)
+        content = ORIENTATIONS * GRID**2 + channels * THUMBNAIL**2 + 2
+        texture = channels * math.prod(min(side, LARGEST_SIDE) for side in sides)
+    return min(content, CONTENT_WIDTH), min(texture, TEXTURE_WIDTH)
 
-    classes: Array
+
+def _image_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    if len(shape) == 2:
+        return 1, *shape
+    return (shape[2], *shape[:2]) if shape[2] < shape[0] else tuple(shape)
+
+
+def power_shape(image: Sequence[int]) -> tuple[int, int, int]:
+    """Return the number of bands along each axis of an image's spectrum."""
+    return min(image[0], 3), min(image[1], 32), min(image[2], 32)
+
+
+class GroupMeans(Packet):
+    """Mean features of groups of samples that share a label, in the order of their labels."""
+
+    labels: Array
     counts: Array
-    sums: Array
+    means: Array
 
-
-class Summarise(Request[ClassSums]):
-    """Asks for the per-class sums of the features that a client draws from `seed`."""
-
-    reply = ClassSums
-    data: Schema
-    seed: int = Field(ge=0, lt=2**63)
-
-    def check(self, reply: ClassSums) -> None:
-        classes, counts, sums = reply.classes, reply.counts, reply.sums
-        held = classes.size
-        if (classes.shape, counts.shape, sums.shape) != ((held,), (held,), (held, WIDTH)):
-            raise DataError(f"it is misshapen: each class needs a count and {WIDTH} sums")
-        if [array.dtype.name for array in (classes, counts, sums)] != ["int64", "int64", "float32"]:
+    def check(self, classes: int, most: int, width: int) -> None:
+        labels, counts, means = self.labels, self.counts, self.means
+        if (labels.dtype.name, counts.dtype.name, means.dtype.kind) != ("int64", "int64", "f"):
             raise DataError("its arrays are of the wrong types")
-        if not held or classes[0] < 0 or classes[-1] >= len(self.data.labels):
+        if (counts.shape, means.shape) != (labels.shape, (labels.size, width)) or labels.ndim != 1:
+            raise DataError(f"it is misshapen: each group needs a label, a count and {width} means")
+        if not labels.size or labels.min() < 0 or labels.max() >= classes:
             raise DataError("its classes are not among those agreed")
-        if (classes[1:] <= classes[:-1]).any():
-            raise DataError("its classes are repeated or out of order")
+        if (np.diff(labels) < 0).any() or np.bincount(labels).max() > most:
+            raise DataError("its groups are too many or out of order")
         if counts.min() < 1 or counts.max() >= 2**40:
             raise DataError("its counts are absurd")
-        if (np.linalg.norm(sums.astype(float), axis=1) > 1.001 * counts).any():
-            raise DataError("its sums are larger than its samples can make them")
+        if np.abs(means).max() > BOUND:
+            raise DataError("its means are not what samples can make them")
+
+
+class Summary(Packet):
+    """A client's content by groups and, for images, its mean power in each band."""
+
+    content: GroupMeans
+    power: Array
+
+
+class Summarise(Request[Summary]):
+    """Asks for a summary, with at most `groups` groups a class."""
+
+    reply = Summary
+    data: Schema
+    groups: int = Field(ge=1, le=1000)
+
+    def check(self, reply: Summary) -> None:
+        shape = self.data.shape
+        reply.content.check(len(self.data.labels), self.groups, widths(shape)[0])
+        check_array(reply.power, power_shape(_image_shape(shape)) if len(shape) > 1 else (0,))
+        if (reply.power < 0).any():
+            raise DataError("its power is negative")
+
+
+class Tally(Packet):
+    """A client's per-sample scores, added up. Each array has a column for each class.
+
+    `doubt`, `support` and `carriers` have a row of sums and a row of sums of squares.
+    """
+
+    counts: Array
+    doubt: Array
+    """The doubt of the labels that its samples have."""
+    support: Array
+    """One less the doubt that all its samples would raise if they had this label."""
+    rivals: Array
+    """The class that its doubted samples of this label most resemble, or else the label."""
+    confusions: Array
+    """How many of them resemble the rival and are more likely wrong than right."""
+    carriers: Array
+    content: Array
+    """The mean content of all its samples."""
+    texture: GroupMeans | None = None
+
+
+class Score(Request[Tally]):
+    """Asks a client to score its samples. Those of classes beyond the classifier's are left out.
+
+    Texture is read in at most `groups` groups a class, which fall into two halves by turns. A
+    class with one group lies in the client's `half`. Without `patterns`, it sends the groups.
+    """
+
+    reply = Tally
+    data: Schema
+    classifier: Classifier
+    power: Array
+    groups: int = Field(ge=1, le=1000)
+    half: Literal[0, 1]
+    patterns: Patterns | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        classifier, patterns = self.classifier, self.patterns
+        classes = classifier.weights.shape[:1]
+        if not classifier.bias.shape == classifier.known.shape == classes:
+            raise ValueError("the classifier is misshapen")
+        if patterns and patterns.centres.shape != (*classes, len(patterns.directions)):
+            raise ValueError("the patterns are misshapen")
+        return self
+
+    def check(self, reply: Tally) -> None:
+        classes, width = self.classifier.weights.shape
+        counts, rivals = reply.counts, reply.rivals
+        for array in (counts, rivals, reply.confusions):
+            check_array(array, (classes,))
+        for array in (reply.doubt, reply.support, reply.carriers):
+            check_array(array, (2, classes))
+        check_array(reply.content, (width,))
+        if counts.dtype.name != "int64" or counts.min() < 0 or counts.max() >= 2**40:
+            raise DataError("its counts are absurd")
+        if rivals.dtype.name != "int64" or rivals.min() < 0 or rivals.max() >= classes:
+            raise DataError("its classes are not among those agreed")
+        by_class = np.vstack([reply.doubt, reply.carriers, reply.confusions])
+        for sums, most in ((by_class, counts), (reply.support, counts.sum())):
+            if sums.min() < 0 or (sums > 1.001 * most).any():
+                raise DataError("its scores are not between 0 and 1")
+        if np.abs(reply.content).max() > BOUND:
+            raise DataError("its means are not what samples can make them")
+        if reply.texture:
+            reply.texture.check(classes, self.groups, widths(self.data.shape)[1])
+        elif self.patterns is None and counts.any():
+            raise DataError("it lacks the texture that was asked for")
+
+
+def halves(labels: Array, half: int) -> Array:
+    """Return the half that each of a client's groups lies in, given their ordered labels."""
+    sizes = np.bincount(labels)
+    turns = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels]
+    return np.where(sizes[labels] > 1, turns % 2, half)

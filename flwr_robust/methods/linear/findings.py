@@ -1,0 +1,77 @@
+"""Putting the tests' scores into words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from flwr_robust.methods.base import Finding
+from flwr_robust.methods.linear.judging import Standard, Tallies
+from flwr_robust.methods.reach import RARE_CLASSES, WEAK_SIGNAL, cleared
+from flwr_robust.schema import Array
+from flwr_robust.verdict import DIFFERENT, Reason
+
+WRONG_LABELS = Reason("wrong-labels", "Its samples {confusions}{more}.")
+PATTERN = Reason(
+    "pattern",
+    "Its samples labelled {labels}{more} carry a pattern that its other classes and most other "
+    "clients lack, as a backdoor's trigger would.",
+)
+PREVALENCE = Reason(
+    "prevalence",
+    "{share:.1%} of its samples are labelled {label}, against {usual:.1%} at most clients, and "
+    "its inputs do not account for that.",
+)
+NAMED = 3
+"""The most classes that a reason names."""
+
+
+def findings(
+    standard: Standard, tallies: Tallies, labels: Sequence[str], examples: Array
+) -> list[Finding]:
+    """Return a finding for each client, from the test on which it scored highest."""
+    scores = standard.scores(tallies)
+    by_class = np.maximum(scores["class"], scores["confusion"])
+    wrong = np.maximum(by_class.max(axis=1), scores["labels"][:, 0])
+    prevalence, pattern = scores["prevalence"].max(axis=1), scores["pattern"].max(axis=1)
+    covered = 2 * tallies.doubt.count.sum(axis=1) > examples
+    covered &= tallies.judged.sum(axis=1) > 1
+    detectable = np.where(covered, standard.detectable(tallies), np.nan)
+
+    def accuse(client: int) -> tuple[Reason, list[int]]:
+        if pattern[client] >= max(wrong[client], prevalence[client]):
+            blamed = _blamed(scores["pattern"][client])
+            return PATTERN.of(labels=", ".join(labels[c] for c in blamed[:NAMED])), blamed
+        if wrong[client] > 1:
+            blamed = _blamed(by_class[client] + 1e-9 * tallies.doubt.mean[client])
+            listed = "; those ".join(likeness(client, c) for c in blamed[:NAMED])
+            return WRONG_LABELS.of(confusions=listed), blamed
+        label = int(scores["prevalence"][client].argmax())
+        share = tallies.counts[client, label] / tallies.counts[client].sum()
+        usual = standard.nulls["prevalence"].mean[label]
+        return PREVALENCE.of(share=share, label=labels[label], usual=usual), [label]
+
+    def likeness(client: int, label: int) -> str:
+        rival = tallies.rivals[client, label]
+        like = "fit that class poorly" if rival == label else f"resemble class {labels[rival]}"
+        return f"labelled {labels[label]} {like}"
+
+    def finding(client: int) -> Finding:
+        position = float(max(wrong[client], prevalence[client])), float(pattern[client])
+        cause = WEAK_SIGNAL if covered[client] else RARE_CLASSES
+        found = replace(cleared(max(position), float(detectable[client]), cause), position=position)
+        if found.score > 1:
+            reason, blamed = accuse(client)
+            more = f" ({len(blamed)} classes stand out in all)" if len(blamed) > NAMED else ""
+            classes = tuple(labels[label] for label in blamed)
+            return replace(found, removed=True, reason=reason.of(more=more), classes=classes)
+        if tallies.differs[client] and found.detectable:
+            return replace(found, reason=DIFFERENT.of(share=found.detectable))
+        return found
+
+    return [finding(client) for client in range(len(examples))]
+
+
+def _blamed(scores: Array) -> list[int]:
+    """Return the classes that score at least half as high as the highest, the highest first."""
+    return [int(c) for c in np.argsort(-scores) if scores[c] >= scores.max() / 2]

@@ -1,0 +1,225 @@
+"""Fitting the discriminator to the clients' group means."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from flwr_robust.methods.linear.discriminator import Classifier, Patterns
+from flwr_robust.methods.linear.messages import GroupMeans, halves
+from flwr_robust.methods.linear.null import START, capped
+from flwr_robust.schema import Array
+
+HOLDERS = 3
+"""A class is judged if so many clients hold it: of two who disagree, either could be right."""
+RIDGE = 0.5
+"""A covariance's ridge, relative to its mean variance, with as many groups as features."""
+MARGIN = 2.5
+"""Logits are scaled so that a margin between two classes varies by this much within a class."""
+DIRECTIONS = 2
+"""Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
+MAX_PATTERNS = 40
+WHITENING_GROUPS = 1024
+REACH = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The groups of many clients, a row each. Clients are numbered from zero."""
+
+    client: Array
+    label: Array
+    count: Array
+    mean: Array
+    half: Array
+
+    @classmethod
+    def of(
+        cls,
+        replies: Iterable[tuple[int, GroupMeans, int]],
+        classes: int,
+        earlier: "Groups | None" = None,
+    ) -> "Groups":
+        """Join `earlier` groups and those of the first so many classes in these replies.
+
+        Each reply comes with its client's number and half.
+        """
+        rows = (
+            [(earlier.client, earlier.label, earlier.count, earlier.mean, earlier.half)]
+            if earlier
+            else []
+        )
+        for client, reply, half in replies:
+            labels = reply.labels[reply.labels < classes]
+            counts, means = reply.counts[: len(labels)], reply.means[: len(labels)]
+            rows.append((np.full(len(labels), client), labels, counts, means, halves(labels, half)))
+        return cls(*map(np.concatenate, zip(*rows, strict=True)))
+
+    @cached_property
+    def values(self) -> Array:
+        return self.mean.astype(np.float32, copy=False)
+
+    @cached_property
+    def cells(self) -> Array:
+        """How many samples each client has of each class."""
+        return np.asarray(sparse.coo_array((self.count, (self.client, self.label))).toarray())
+
+    @cached_property
+    def weight(self) -> Array:
+        """How many samples each group counts for, with each client's part in a class capped."""
+        return self._shared_out(capped(self.cells))
+
+    @cached_property
+    def vote(self) -> Array:
+        """Likewise, but a client that has poured its samples into one class has little say in it."""
+        return self._shared_out(capped(contrast_weights(self.cells)))
+
+    def class_means(self, weights: Array, classes: int) -> tuple[Array, Array]:
+        """Return each class's mean, and its variance as a multiple of a sample's, or 0 if unheld."""
+        shares = weights / np.maximum(np.bincount(self.label, weights)[self.label], 1e-30)
+        where = (self.label, np.arange(len(shares)))
+        averaging = sparse.csr_array((shares, where), (classes, len(shares)), np.float32)
+        return averaging @ self.values, np.bincount(self.label, shares**2 / self.count, classes)
+
+    def _shared_out(self, by_cell: Array) -> Array:
+        where = self.client, self.label
+        return np.asarray(by_cell[where] * self.count / self.cells[where])
+
+
+def contrast_weights(counts: Array) -> Array:
+    """Return n_c (1 - n_c / (n + 1)): a class's weight in a regression with an own intercept."""
+    return np.asarray(counts * (1 - counts / (counts.sum(axis=1, keepdims=True) + 1)))
+
+
+def judged_classes(groups: Groups, others: Array, classes: int) -> Array:
+    """Return the classes that enough clients hold, and that the `others` know enough of."""
+    holders = np.count_nonzero(groups.cells, axis=0)
+    shown = np.bincount(groups.label, groups.weight * others[groups.client])
+    judged = (holders >= HOLDERS) & (HOLDERS * shown >= np.bincount(groups.label, groups.weight))
+    return np.pad(judged, (0, classes - len(judged)))
+
+
+def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) -> Classifier:
+    """Linear discriminant analysis, with class means from the clients in proportion to `trust`.
+
+    The covariance is of all in proportion to their `presence`, those to be judged included, so
+    that the classifier learns to ignore how sites differ. Wrong labels gain little by that:
+    they add variance only within the span of the class means, which leaves that span the answer.
+    """
+    means, error = groups.class_means(groups.vote * trust[groups.client], classes)
+    known = error > 0
+    weights = groups.weight * presence[groups.client] * known[groups.label]
+    residuals = (groups.values - means[groups.label]) * np.sqrt(weights, dtype=np.float32)[:, None]
+    shares, width = weights / groups.count, means.shape[1]
+    covariance = (residuals.T @ residuals).astype(float) / shares.sum()
+    scarcity = width * (shares @ shares) / shares.sum() ** 2
+    ridge = (RIDGE * scarcity + 1e-3) * np.trace(covariance) / width + 1e-6
+    precision = np.linalg.inv(covariance + ridge * np.eye(width))
+
+    centre = means[known].mean(axis=0)
+    rows = (means - centre) @ precision
+    # A mean of few samples lies further out than the truth, which the second term makes good.
+    bias = (error * np.sum(precision * covariance) - np.sum((means + centre) * rows, axis=1)) / 2
+    margin = np.sqrt(2 * np.mean(np.sum(rows @ covariance * rows, axis=1)[known]))
+    scale = MARGIN / max(margin, 1e-3)
+    return Classifier((scale * rows).astype(np.float32), (scale * bias).astype(np.float32), known)
+
+
+def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
+    """Find, in each class, the directions that some groups share and the other classes lack.
+
+    This is the paper's variance maximisation, which for a linear discriminator is an
+    eigenproblem. Each direction comes from one half of the groups and is scaled on the other.
+    """
+    votes = groups.vote * trust[groups.client]
+    means, error = groups.class_means(votes, classes)
+    residuals = (groups.values - means[groups.label]) * np.sqrt(groups.count, dtype="f")[:, None]
+    lengths = np.linalg.norm(residuals, axis=1)
+    usual = np.median(lengths) + 1e-6
+    residuals /= np.maximum(lengths, usual)[:, None]  # so that no group picks a direction alone
+    whitening = _Whitening(residuals, groups.label)
+    held = np.flatnonzero(error)
+
+    found = []
+    for label in held if len(held) > 1 else ():
+        rows = np.flatnonzero(groups.label == label)
+        if len(np.unique(groups.client[rows[votes[rows] > 0]])) < HOLDERS:
+            continue
+        rest = (means[held].sum(axis=0) - means[label]) / (len(held) - 1)
+        for half in (0, 1):
+            train, test = rows[groups.half[rows] != half], rows[groups.half[rows] == half]
+            if len(train) <= DIRECTIONS or np.count_nonzero(votes[test]) < 2:
+                continue
+            contrasts = groups.values[train] - rest
+            for direction in _splits(residuals[train], contrasts, votes[train], whitening, label):
+                centres, positions = means @ direction, groups.values[test] @ direction
+                least = usual / len(direction) ** 0.5  # a typical feature's spread
+                centres[label], spread = _bulk(positions, groups.count[test], votes[test], least)
+                loudest = np.max((positions - centres[label]) * np.sqrt(groups.count[test]))
+                found.append((loudest / spread, direction / spread, centres / spread, label, half))
+        found = sorted(found, key=lambda pattern: -pattern[0])[:MAX_PATTERNS]
+
+    _, directions, positions, labels, sides = zip(*found, strict=True) if found else [()] * 5
+    return Patterns(
+        np.array(directions, np.float32).reshape(len(found), residuals.shape[1]),
+        np.array(positions, np.float32).reshape(len(found), classes).T,
+        np.array(labels, int),
+        np.array(sides, int),
+    )
+
+
+class _Whitening:
+    """Applies the inverse of the other classes' covariance, or a trigger would whiten itself away.
+
+    With rows A and ridge r, Woodbury's identity gives r (A'A + r)^-1 = I - A'(AA' + r)^-1 A, and
+    the inverse of a block takes one class's rows out of that.
+    """
+
+    def __init__(self, residuals: Array, labels: Array) -> None:
+        chosen = np.unique(np.linspace(0, len(labels) - 1, WHITENING_GROUPS).astype(int))
+        self._rows, self._labels = residuals[chosen], labels[chosen]
+        ridge = RIDGE * (1 + len(chosen) / residuals.shape[1])
+        self._inverse = linalg.inv(
+            self._rows @ self._rows.T + ridge * np.eye(len(chosen), dtype="f")
+        )
+
+    def __call__(self, vectors: Array, label: int) -> Array:
+        own = self._labels == label
+        mix = self._inverse @ (self._rows @ vectors.T)
+        mix -= self._inverse[own].T @ np.linalg.solve(self._inverse[np.ix_(own, own)], mix[own])
+        return np.asarray(vectors - mix.T @ self._rows)
+
+
+def _splits(
+    residuals: Array, contrasts: Array, votes: Array, whiten: _Whitening, label: int
+) -> Iterator[Array]:
+    """Yield unit directions along which these groups fall apart, each in both of its senses.
+
+    `contrasts` are the groups less the other classes. What sets the ordinary end apart from those
+    is the class itself, and is taken out of the direction.
+    """
+    whitened = whiten(residuals, label)
+    shared = whitened @ residuals.T
+    np.fill_diagonal(shared, 0)  # what one group has alone is noise
+    top = np.linalg.eigh(shared)[1][:, -DIRECTIONS:].T
+    mixes = np.vstack([top, -top])
+    ordinary = (((mixes <= 0) * votes) @ contrasts).astype(np.float32)
+    for direction, own, white in zip(
+        mixes @ whitened, ordinary, whiten(ordinary, label), strict=True
+    ):
+        direction -= white * (direction @ own) / (white @ own + 1e-12)
+        yield direction / (np.linalg.norm(direction) + 1e-12)
+
+
+def _bulk(positions: Array, counts: Array, votes: Array, least: float) -> tuple[float, float]:
+    """Return the centre of the low end and one sample's spread there, by a forward search."""
+    inside = positions <= np.quantile(positions, START, weights=votes, method="inverted_cdf")
+    for _ in range(10):
+        inside &= votes > 0
+        centre = float(np.average(positions[inside], weights=counts[inside]))
+        deviations = (positions - centre) * np.sqrt(counts)
+        spread = max(least, (np.sum(deviations[inside] ** 2) / max(inside.sum() - 1, 1)) ** 0.5)
+        inside = deviations <= REACH * spread
+    return centre, spread

@@ -1,0 +1,217 @@
+"""Five tests on the clients' tallies. A client's score is its highest, and removes it above 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from flwr_robust.methods.linear.fitting import contrast_weights
+from flwr_robust.methods.linear.messages import Tally
+from flwr_robust.methods.linear.null import Null, Scores, capped
+from flwr_robust.methods.reach import POWER_MARGIN, least_share
+from flwr_robust.schema import Array
+
+
+class Test(NamedTuple):
+    """`spread` is the prior for `Null.spread`. An effect below `least` is never grounds to remove."""
+
+    spread: float
+    least: float
+
+
+TESTS = {
+    "labels": Test(0.2, 0.1),  # the share of all its labels that are wrong
+    "class": Test(0.5, 0.3),  # the share of one class's labels that are wrong
+    "confusion": Test(0.5, 0.15),  # the share of one class that is one other class
+    "prevalence": Test(0.7, np.log(16)),  # the log odds ratio of its majority's label
+    "pattern": Test(1.0, 0.05),  # the share of one class that carries a pattern
+}
+EXPLAINED = 2.0
+"""A label's prevalence is explained if the inputs' support for it is this many deviations high."""
+TOLERANCE = 2.0
+"""At a site whose inputs differ, the least effects on shares are this many times larger."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """Many clients' tallies, a row each. Only the `judged` classes' labels can be tested."""
+
+    counts: Array
+    judged: Array
+    doubt: Scores
+    support: Scores
+    carriers: Scores
+    rivals: Array
+    confusions: Array
+    differs: Array
+
+    @classmethod
+    def of(cls, replies: Sequence[Tally], judged: Array, differs: Array) -> "Tallies":
+        def stacked(name: str) -> Array:
+            return np.array([getattr(reply, name) for reply in replies])
+
+        counts = stacked("counts").astype(float)
+        sizes = counts.sum(axis=1, keepdims=True) * judged
+        doubt, support, carriers = (
+            Scores.of(count, *stacked(name).swapaxes(0, 1))
+            for name, count in (
+                ("doubt", counts * judged),
+                ("support", sizes),
+                ("carriers", counts),
+            )
+        )
+        rivals, confusions = stacked("rivals"), stacked("confusions")
+        return cls(counts, judged, doubt, support, carriers, rivals, confusions, differs)
+
+    def confused_with(self, rivals: Array) -> Scores:
+        confusions = self.confusions * (self.rivals == rivals)
+        return Scores.of(self.doubt.count, confusions, confusions)
+
+    @property
+    def prevalence(self) -> Scores:
+        return Scores.of(self.support.count, self.counts, self.counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Standard:
+    """What the reference clients' tallies look like, and so what any client is held to."""
+
+    nulls: dict[str, Null]
+    rivals: Array
+    """The class that each class is most often confused with."""
+    wrong: Array
+    """The doubt that each label raises when it is wrong."""
+    thresholds: dict[str, Array]
+    """Each test's critical z for each class."""
+    alone: dict[str, float]
+    """Each test's critical z for a client that is the only one poisoned."""
+
+    @classmethod
+    def fit(cls, tallies: Tallies, reference: Array, rate: float) -> tuple["Standard", Array]:
+        """Return the standard that the `reference` clients set, and which of those are ordinary."""
+        nulls: dict[str, Null] = {}
+        ordinary = np.ones(len(reference), bool)
+
+        def learn(name: str, scores: Scores) -> None:
+            nulls[name], inside = Null.fit(scores[reference], TESTS[name].spread)
+            ordinary[~inside] = False
+
+        doubt, support = tallies.doubt[reference], tallies.support[reference]
+        rivals = _usual_rivals(
+            tallies.rivals[reference], tallies.confusions[reference], doubt.count
+        )
+        learn("class", tallies.doubt)
+        learn("labels", _overall(tallies.doubt, nulls["class"]))
+        learn("confusion", tallies.confused_with(rivals))
+        learn("prevalence", tallies.prevalence)
+        learn("pattern", tallies.carriers)
+        nulls["support"], _ = Null.fit(support, TESTS["labels"].spread)
+
+        weights = ordinary[:, None] * capped(support.count) / np.maximum(support.count, 1)
+        elsewhere = support.count * (1 - support.mean) - doubt.count * doubt.mean
+        others = (weights * (support.count - doubt.count)).sum(axis=0)
+        wrong = ((weights * elsewhere).sum(axis=0) + 1) / (others + 1)
+
+        standard = cls(nulls, rivals, wrong, {}, {})
+        for name, (held, z, size) in standard.evidence(tallies).items():
+            level = rate / len(TESTS) / max(held.sum(), 1)
+            standard.alone[name] = -float(special.ndtri(level))
+            standard.thresholds[name] = _thresholds(z * (size > 1), held, level, rate)
+        return standard, ordinary
+
+    def evidence(self, tallies: Tallies) -> dict[str, tuple[Array, Array, Array]]:
+        """Return for each test where it applies, the z, and the effect as a multiple of the least."""
+        nulls, doubt, prevalence = self.nulls, tallies.doubt, tallies.prevalence
+        gap = np.maximum(self.wrong - nulls["class"].mean, 0.02)
+        shares = {
+            "labels": (_overall(doubt, nulls["class"]), _weights(doubt) @ gap[:, None] + 1e-9),
+            "class": (doubt, gap),
+            "confusion": (tallies.confused_with(self.rivals), gap),
+            "pattern": (tallies.carriers, 1),
+        }
+        tolerance = np.where(tallies.differs, TOLERANCE, 1)[:, None]
+        effects = {
+            name: (scores, (scores.mean - nulls[name].mean) / whole / tolerance)
+            for name, (scores, whole) in shares.items()
+        }
+        smoothed = (prevalence.mean * prevalence.count + 0.5) / (prevalence.count + 1)
+        odds = special.logit(smoothed) - special.logit(nulls["prevalence"].mean)
+        unexplained = nulls["support"].z(tallies.support) < EXPLAINED
+        effects["prevalence"] = prevalence, odds * (unexplained & (prevalence.mean > 0.5))
+        return {
+            name: (scores.count > 0, nulls[name].z(scores), effect / TESTS[name].least)
+            for name, (scores, effect) in effects.items()
+        }
+
+    def scores(self, tallies: Tallies) -> dict[str, Array]:
+        """Return each test's score by client and class. Above 1, an excess is sure and large."""
+        return {
+            name: np.maximum(np.minimum(z / self.thresholds[name], size), 0)
+            for name, (_, z, size) in self.evidence(tallies).items()
+        }
+
+    def detectable(self, tallies: Tallies) -> Array:
+        """Return the least share of each client's labels that would be caught if wrong, or NaN.
+
+        That share is moved evenly to the other classes, in a client that is otherwise ordinary.
+        """
+        usual, counts = self.nulls["class"].mean, tallies.doubt.count
+        others = np.maximum(tallies.judged.sum(axis=1, keepdims=True) - 1, 1)
+        arriving = tallies.judged * (counts.sum(axis=1, keepdims=True) - counts) / others
+
+        def caught(share: Array) -> Array:
+            right, wrong = (1 - share[:, None]) * counts, share[:, None] * arriving
+            total = right * usual + wrong * self.wrong
+            doubt = Scores.of(right + wrong, total, total)
+            variance = _weights(doubt) ** 2 * doubt.mean * (1 - doubt.mean)
+            error = np.sqrt((variance / np.maximum(doubt.count, 1e-9)).sum(axis=1, keepdims=True))
+            unlucky = replace(doubt, mean=doubt.mean - POWER_MARGIN * error)
+            evidence = self.evidence(replace(tallies, counts=doubt.count, doubt=unlucky))
+            passed = [
+                ((evidence[name][1] > self.alone[name]) & (evidence[name][2] > 1)).any(axis=1)
+                for name in ("labels", "prevalence")
+            ]
+            return np.asarray(np.any(passed, axis=0))
+
+        return least_share(caught, len(counts))
+
+
+def _weights(doubt: Scores) -> Array:
+    """Weigh classes as a calibration slope does, in which a client's own intercept cancels."""
+    weights = contrast_weights(doubt.count)
+    return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12))
+
+
+def _overall(doubt: Scores, by_class: Null) -> Scores:
+    """Return each client's mean doubt as if its classes were all of average difficulty."""
+    weights, mean, variance = _weights(doubt), by_class.mean.mean(), by_class.variance.mean()
+    adjusted = mean + (weights * (doubt.mean - by_class.mean)).sum(axis=1, keepdims=True)
+    error = (weights**2 / np.maximum(doubt.count, 1e-9)) @ by_class.variance[:, None]
+    count = variance / np.where(error > 0, error, np.inf)
+    return Scores(count, np.clip(adjusted, 0, 1), np.full_like(count, variance + mean**2))
+
+
+def _usual_rivals(rivals: Array, confusions: Array, counts: Array) -> Array:
+    weights = confusions * capped(counts) / np.maximum(counts, 1)
+    return np.array([np.bincount(*pair).argmax() for pair in zip(rivals.T, weights.T, strict=True)])
+
+
+def _thresholds(z: Array, held: Array, level: float, rate: float) -> Array:
+    """Bonferroni's, until two clients stand out in one class. It is then known to be attacked,
+    and what remains to limit is the share of honest clients among those removed for it."""
+    strict, found = _step_up(z, held, level)
+    lenient, _ = _step_up(z, held, rate / np.maximum(held.sum(axis=0), 1))
+    return np.where(found >= 2, lenient, strict)
+
+
+def _step_up(z: Array, held: Array, level: Array | float) -> tuple[Array, Array]:
+    """Return each column's threshold by Benjamini and Hochberg's rule, and how many pass it.
+
+    The highest z is tested at `level`, the second at twice that, and so on.
+    """
+    ranks = np.arange(1, len(z) + 1)[:, None]
+    thresholds = -special.ndtri(np.minimum(ranks * level * np.ones(z.shape[1]), 0.25))
+    passed = (ranks * (-np.sort(-np.where(held, z, -np.inf), axis=0) > thresholds)).max(axis=0)
+    return np.take_along_axis(thresholds, np.maximum(passed - 1, 0)[None], 0)[0], passed
