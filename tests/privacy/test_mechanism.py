@@ -22,6 +22,7 @@ from flwr_robust.methods.linear.private.messages import (
     Classify,
     Pool,
 )
+from flwr_robust.methods.linear.private.statistics import nearest_mean
 from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate
 from flwr_robust.privacy.accounting import cost_of, epsilon_of
 from flwr_robust.privacy.noise import Noise
@@ -53,7 +54,7 @@ def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
     return {
         "census": DescribePrivately(release=release),
         "pool": Pool(data=schema, seed=0, release=release),
-        "classify": Classify(data=schema, seed=0, means=means, release=release),
+        "classify": Classify(data=schema, seed=0, classifier=nearest_mean(means), release=release),
         "evaluate": Evaluate(discriminator=at, release=release),
         "differentiate": Differentiate(discriminator=at, class_weights=weights, release=release),
     }[kind]

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from flwr_robust.data.node_data import Batches, NodeData
 from flwr_robust.data.options import ClientOptions
+from flwr_robust.methods.linear.discriminator import Classifier
 from flwr_robust.methods.linear.private.messages import (
     CLASS_PART,
     COUNT_PART,
@@ -38,7 +39,7 @@ def answer(
     if isinstance(request, Pool):
         rows = noise.add(pooled_sums(batches, len(request.data.labels), FEATURES, request.seed))
         return NoisySums(counts=rows[:, 0] / COUNT_PART, sums=rows[:, 1:] / FEATURE_PART)
-    rows = noise.add(tally(batches, request.means, request.seed))
+    rows = noise.add(tally(batches, request.classifier, request.seed))
     return Tally(total=rows[:, 0] / TOTAL_PART, by_class=rows[:, 1:] / CLASS_PART)
 
 
@@ -53,13 +54,13 @@ def pooled_sums(batches: Batches, classes: int, width: int, seed: int) -> Array:
     return rows[:-1]
 
 
-def tally(batches: Batches, means: Array, seed: int) -> Array:
+def tally(batches: Batches, classifier: Classifier, seed: int) -> Array:
     """Return rows for confirmed and disputed labels: the weighted total, then weighted classes."""
-    counts = np.zeros((2, len(means) + 1))
+    counts = np.zeros((2, len(classifier.bias) + 1))
     for inputs, labels in batches:
-        closeness = _features(inputs, means.shape[1], seed) @ means.T - (means**2).sum(axis=1) / 2
+        likeliest = classifier.doubt(_features(inputs, FEATURES, seed)).argmin(axis=1)
         given = labels.cpu().numpy()
-        np.add.at(counts, ((closeness.argmax(axis=1) != given).astype(int), given), 1)
+        np.add.at(counts, ((likeliest != given).astype(int), given), 1)
     return np.asarray(np.c_[TOTAL_PART * counts.sum(axis=1), CLASS_PART * counts[:, :-1]])
 
 

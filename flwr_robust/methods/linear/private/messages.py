@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from flwr_robust.methods.linear.discriminator import Classifier
 from flwr_robust.protocol.wire import Packet, Request, check_array
 from flwr_robust.schema import Array, Schema
 
@@ -43,16 +44,19 @@ class Tally(Packet):
 
 
 class Classify(Request[Tally]):
-    """Asks how often the nearest of these class means is not that of a sample's label."""
+    """Asks how often a sample's label is not the one that the classifier doubts least."""
 
     reply = Tally
     data: Schema
     seed: int = Field(ge=0, lt=2**63)
-    means: Array
+    classifier: Classifier
 
     @model_validator(mode="after")
-    def _mean_for_each_class(self) -> Self:
-        check_array(self.means, (len(self.data.labels), FEATURES))
+    def _row_for_each_class(self) -> Self:
+        classifier, classes = self.classifier, len(self.data.labels)
+        check_array(classifier.weights, (classes, FEATURES))
+        if not classifier.bias.shape == classifier.known.shape == (classes,):
+            raise ValueError("the classifier is misshapen")
         return self
 
     def check(self, reply: Tally) -> None:

@@ -6,8 +6,15 @@ import numpy as np
 
 from flwr_robust.methods.base import Findings, Session, State
 from flwr_robust.methods.linear.options import THRESHOLD, LinearOptions
+from flwr_robust.methods.linear.private.findings import findings
 from flwr_robust.methods.linear.private.messages import Classify, Pool
-from flwr_robust.methods.linear.private.statistics import ErrorRates, Tallies, class_means
+from flwr_robust.methods.linear.private.power import Evidence
+from flwr_robust.methods.linear.private.statistics import (
+    ErrorRates,
+    Tallies,
+    class_means,
+    nearest_mean,
+)
 from flwr_robust.schema import Array
 
 POOL_SHARE = 0.45
@@ -18,6 +25,8 @@ class PrivateState(State):
 
     means: Array
     norm: ErrorRates
+    evidence: Evidence | None = None
+    """Older checkpoints lack it. Asking the nodes again would cost them budget."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,7 @@ class PrivateLinear(LinearOptions[PrivateState]):
 
     def screen(self, session: Session, saved: PrivateState | None) -> Findings:
         release = session.release(POOL_SHARE, still_to_come=1 - POOL_SHARE)
+        assert release is not None
         replies = session.ask(Pool(data=session.schema, seed=session.seed, release=release))
         session.require_quorum()
         counts = np.array([reply.counts for reply in replies.values()], dtype=float)
@@ -37,18 +47,26 @@ class PrivateLinear(LinearOptions[PrivateState]):
         nodes, tallies = self._tally(session, means)
         session.require_quorum()
         norm = ErrorRates.fit(tallies, self.false_removal_rate)
-        findings = dict(zip(nodes, norm.judge(tallies, session.schema.labels), strict=True))
-        return self.capped(findings, PrivateState(means=means, norm=norm))
+        evidence = Evidence.of(norm, tallies, means, release.sigma)
+        found = findings(norm, evidence, tallies, session.schema.labels)
+        state = PrivateState(means=means, norm=norm, evidence=evidence)
+        return self.capped(dict(zip(nodes, found, strict=True)), state)
 
     def admit(self, session: Session, reference: PrivateState) -> Findings:
         nodes, tallies = self._tally(session, reference.means)
-        findings = reference.norm.judge(tallies, session.schema.labels) if nodes else []
-        return Findings(dict(zip(nodes, findings, strict=True)), THRESHOLD)
+        if not nodes:
+            return Findings({}, THRESHOLD)
+        found = findings(
+            reference.norm, reference.evidence, tallies, session.schema.labels, late=True
+        )
+        return Findings(dict(zip(nodes, found, strict=True)), THRESHOLD)
 
     def _tally(self, session: Session, means: Array) -> tuple[list[str], Tallies]:
         release = session.release(1 - POOL_SHARE)
         assert release is not None
-        request = Classify(data=session.schema, seed=session.seed, means=means, release=release)
+        request = Classify(
+            data=session.schema, seed=session.seed, classifier=nearest_mean(means), release=release
+        )
         replies = session.ask(request)
         total = np.array([reply.total for reply in replies.values()], dtype=float)
         by_class = np.array([reply.by_class for reply in replies.values()], dtype=float)

@@ -1,34 +1,34 @@
 """Judging clients by the error rate of the federation's own classifier on their samples."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from flwr_robust.methods.base import Finding
+from flwr_robust.methods.linear.discriminator import Classifier
 from flwr_robust.methods.linear.private.messages import CLASS_PART, TOTAL_PART
 from flwr_robust.methods.outliers import CORE, step_up_threshold
 from flwr_robust.schema import Array
-from flwr_robust.verdict import Reason
 
 NATURAL_SPREAD = 0.03
 """Honest clients' error rates differ by about this much, however many samples they have."""
 REACH = 2.5
 """Clients within this many deviations count as ordinary when the rates are refitted."""
 
-USUAL = Reason("ordinary", "Its labels are disputed as rarely as the others'.")
-MANY_ERRORS = Reason(
-    "wrong-labels",
-    "About {rate:.0%} of its samples resemble another class than their label's, "
-    "against {usual:.0%} usually, most of all those labelled {label}.",
-)
+
+def client_weights(sizes: Array) -> Array:
+    """Return weights under which no client counts for more than twice the median."""
+    return np.asarray(np.minimum(1, 2 * np.median(sizes) / sizes))
 
 
 def class_means(counts: Array, sums: Array) -> Array:
-    """Pool noisy (client, class) counts and sums. No client weighs more than twice the median."""
-    sizes = np.maximum(counts.sum(axis=1), 1)
-    weights = np.minimum(1, 2 * np.median(sizes) / sizes)
+    """Pool noisy (client, class) counts and sums."""
+    weights = client_weights(np.maximum(counts.sum(axis=1), 1))
     return np.asarray(np.tensordot(weights, sums, 1) / np.maximum(weights @ counts, 1)[:, None])
+
+
+def nearest_mean(means: Array) -> Classifier:
+    """Discriminant analysis with the identity for a covariance: logit_c = m_c.x - |m_c|^2 / 2."""
+    return Classifier(means, -(means**2).sum(axis=1) / 2, np.ones(len(means), bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,24 @@ class Tallies:
     @property
     def sizes(self) -> Array:
         return np.asarray(np.maximum(self.total.sum(axis=1), 1))
+
+    @property
+    def size_noise(self) -> float:
+        return float(2**0.5 * self.sigma / TOTAL_PART)
+
+    @property
+    def counts(self) -> Array:
+        """How many samples each client has of each class, give or take `count_noise`."""
+        return np.asarray(self.by_class.sum(axis=1))
+
+    @property
+    def count_noise(self) -> float:
+        return float(2**0.5 * self.sigma / CLASS_PART)
+
+    @property
+    def unlisted(self) -> Array:
+        """How many have a label that is not in the schema. They are disputed, but in no class."""
+        return np.asarray(self.total[:, 1] - self.by_class[:, 1].sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +88,7 @@ class ErrorRates:
     @classmethod
     def _of(cls, tallies: Tallies, ordinary: Array) -> "ErrorRates":
         sizes = tallies.sizes
-        weights = ordinary * np.minimum(1, 2 * np.median(sizes) / sizes)
+        weights = ordinary * client_weights(sizes)
         rate = float(np.clip(weights @ tallies.total[:, 1] / (weights @ sizes), 0.01, 0.99))
         right, wrong = np.tensordot(weights, tallies.by_class, 1)
         held = np.maximum(right + wrong, 0)
@@ -80,27 +98,13 @@ class ErrorRates:
 
     def excess(self, tallies: Tallies) -> Array:
         """Return how many deviations each client's errors lie above those of its label mix."""
+        expected = self.rate * tallies.sizes + tallies.counts @ self.departures
+        return np.asarray((tallies.total[:, 1] - expected) / self.deviation(tallies))
+
+    def deviation(self, tallies: Tallies) -> Array:
+        """Return how much an honest client's errors vary, by sampling, by nature and by noise."""
         sizes, rate = tallies.sizes, self.rate
-        expected = rate * sizes + tallies.by_class.sum(axis=1) @ self.departures
         noise = (rate**2 + (1 - rate) ** 2) / TOTAL_PART**2
         noise += 2 * (self.departures @ self.departures) / CLASS_PART**2
         variance = sizes * rate * (1 - rate) + (NATURAL_SPREAD * sizes) ** 2
-        spread = np.sqrt(variance + noise * tallies.sigma**2)
-        return np.asarray((tallies.total[:, 1] - expected) / (self.scale * spread))
-
-    def judge(self, tallies: Tallies, labels: Sequence[str]) -> list[Finding]:
-        """Return a finding for each client. A score above 1 removes it."""
-        scores = np.maximum(self.excess(tallies), 0) / self.threshold
-        rates = np.clip(tallies.total[:, 1] / tallies.sizes, 0, 1)
-        surplus = tallies.by_class[:, 1] - tallies.by_class.sum(axis=1) * (
-            self.rate + self.departures
-        )
-
-        def finding(score: float, rate: float, label: str) -> Finding:
-            if score <= 1:
-                return Finding(False, score, USUAL)
-            reason = MANY_ERRORS.of(rate=rate, usual=self.rate, label=label)
-            return Finding(True, score, reason, (label,))
-
-        oddest = [labels[index] for index in surplus.argmax(axis=1)]
-        return list(map(finding, scores.tolist(), rates.tolist(), oddest))
+        return np.asarray(self.scale * np.sqrt(variance + noise * tallies.sigma**2))
