@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from flwr_robust.harness.results import Result
-from flwr_robust.verdict import Verdict, printable
+from flwr_robust.report.reach import by_attention, reach, status_of
+from flwr_robust.verdict import UNJUDGED, Verdict, printable
 
 _TRUSTED_ROWS = 30
 _STYLES = {"trusted": "green", "removed": "bold red", "unscreened": "yellow"}
@@ -26,21 +27,34 @@ _HEADINGS = {"none": "undefended"}
 def print_verdict(verdict: Verdict) -> None:
     """Print the most suspect first. A terminal gets only the first of the trusted clients."""
     console = Console(markup=False, highlight=False, emoji=False)
-    ranked = sorted(verdict.clients, key=lambda client: (client.trusted, -client.score))
+    ranked = by_attention(verdict)
     counts = verdict.counts()
     hidden = max(0, counts["trusted"] - _TRUSTED_ROWS) if console.is_terminal else 0
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("client", "status", "score", "samples", "reason"):
-        numeric = heading in ("score", "samples")
+    knows_reach = any(client.detectable for client in ranked)
+    for heading in (
+        "client",
+        "status",
+        "score",
+        *["detectable"] * knows_reach,
+        "samples",
+        "reason",
+    ):
+        numeric = heading in ("score", "detectable", "samples")
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    if console.is_terminal:  # a note wraps under its status, which leaves room for the reason
+        table.columns[1].max_width = max(map(len, _STYLES))
     for client in ranked[: len(ranked) - hidden]:
+        style = "yellow" if client.code == UNJUDGED.code else _STYLES[client.status]
+        detectable = f"{client.detectable:.0%}" if client.detectable else ""
         table.add_row(
             Text(printable(client.id)),
-            Text(client.status, style=_STYLES[client.status]),
+            Text(status_of(client), style=style),
             f"{client.score:.2f}" if client.score or client.trusted else "",
+            *[detectable] * knows_reach,
             f"{client.examples:,}" if client.examples else "",
             Text(printable(client.reason)),
         )
@@ -54,6 +68,8 @@ def print_verdict(verdict: Verdict) -> None:
         f"\n{len(ranked):,} clients: {tally}. Threshold {verdict.threshold:.2f}, "
         f"method {verdict.method}, seed {verdict.seed}."
     )
+    if seen := reach(verdict):
+        console.print(seen)
     if verdict.epsilon is not None:
         console.print(f"Privacy spent: epsilon {verdict.epsilon:.3g}, delta {verdict.delta:g}.")
     for warning in verdict.warnings:

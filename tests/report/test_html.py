@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from flwr_robust.harness.settings import Runtime
 from flwr_robust.harness.sweeps.experiment import Experiment
 from flwr_robust.report.experiment import run_experiment
 from flwr_robust.report.html import write_report
-from flwr_robust.verdict import EXCLUDED
+from flwr_robust.verdict import BLIND_SPOT, DIFFERENT, EXCLUDED, UNJUDGED
 
 HOSTILE = "</script></title><img src=x onerror=\"document.title='ran'\"> & {{ 7 * 7 }} <!--"
 
@@ -104,7 +105,87 @@ def test_it_answers_the_operators_questions_in_order(show):
 def test_a_clean_verdict_says_so(show):
     page = show(verdict(*(c.model_copy(update={"position": None}) for c in HONEST)))
     assert texts(page, "h1") == ["No. None of the 30 clients stands out."]
-    assert page.locator("#who, #why").count() == 0
+    assert page.locator("#who, #why, [data-key=detectable]").count() == 0
+    assert "does not say how much poison" in page.inner_text("#reach")
+
+
+def judged(count, **fields):
+    """Ordinary clients of 100 samples, with a `detectable` from 10% up."""
+    facts = {"code": "ordinary", "examples": 100} | fields
+    return [client(f"j{n}", 0.3, detectable=(10 + n) / 100, **facts) for n in range(count)]
+
+
+def unjudged(name, examples):
+    return client(name, 0.1, examples=examples, **UNJUDGED.of(cause="of a cause").fields)
+
+
+def test_an_all_clear_says_what_could_have_been_seen(show):
+    page = show(verdict(*judged(11)))
+    assert texts(page, "h1") == ["No. None of the 11 clients stands out."]
+    assert "15% of its labels were wrong. The hardest to judge would need 20%" in page.inner_text(
+        "#reach"
+    )
+    assert texts(page, "td.key-detectable") == [f"{share}%" for share in range(10, 21)]
+
+
+def test_unjudged_and_different_clients_are_set_apart_from_the_ordinary(show):
+    vendor = client("vendor", 0.2, detectable=0.05, examples=100, **DIFFERENT.of(share=0.05).fields)
+    page = show(verdict(*judged(8), vendor, unjudged("tiny", 99)))
+    assert texts(page, "h1") == ["No sign of poison, but 1 of 10 clients could not be judged."]
+    assert dict(zip(texts(page, "#who dt"), texts(page, "#who dd"), strict=True)) == {
+        "Trusted, but could not be judged 1": "tiny",
+        "Trusted, with different inputs 1": "vendor",
+    }
+    assert page.locator("#map circle").count() == page.locator("#scores circle").count() == 10
+    assert "Do not count the 1 unjudged client as clean." in texts(page, "#advice b")
+    assert texts(page, "td.key-status")[:3] == [
+        "trusted, different",
+        "trusted, unjudged",
+        "trusted",
+    ]
+
+    page.click("[data-key=detectable]")
+    assert texts(page, "td.key-name")[:2] == ["tiny", "j7"]
+    page.select_option("#status", "unjudged")
+    assert texts(page, "td.key-name") == ["tiny"]
+    page.select_option("#status", "trusted")
+    assert page.locator("td.key-name").count() == 10
+
+
+@pytest.mark.parametrize(
+    ("suspects", "opening"),
+    [([], "Cannot tell: "), ([client("x", 3)], "Yes. 1 of 11 clients has data that look poisoned")],
+)
+def test_the_first_line_tells_of_a_blind_spot_and_its_remedy(show, suspects, opening):
+    page = show(verdict(*judged(9), unjudged("big", 100), *suspects, warnings=[BLIND_SPOT]))
+    (line,) = texts(page, "h1")
+    assert line.startswith(opening)
+    assert "10% of the data that train could not be judged. To see more, spell labels" in line
+    assert page.locator("[role=alert]").count() == 0
+    assert "Go ahead" not in page.inner_text("#advice")
+    assert "No close calls" not in page.inner_text("#certainty")
+
+
+def test_under_a_budget_the_remedy_is_epsilon_and_sizes_are_unknown(show):
+    page = show(verdict(*judged(3, examples=0), unjudged("u", 0), epsilon=1, delta=1e-5))
+    assert "25% of the clients that train" in page.inner_text("h1")
+    assert "raise epsilon" in page.inner_text("h1")
+    assert "does not look for triggers" in page.inner_text("#reach")
+
+
+def test_a_suspects_code_decides_its_group_and_the_advice(show):
+    page = show(verdict(*judged(9), client("bank", 3, ("ok",), code="prevalence")))
+    assert texts(page, "#who dt") == ["Group A: odd label share 1"]
+    assert "oddly common" in page.inner_text("#advice")
+    assert "a mark or value" not in page.inner_text("#advice")
+
+
+def test_a_verdict_of_version_1_claims_no_reach(show, tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "release/saved/verdict.json", tmp_path)
+    page = show()
+    assert texts(page, "#who dt") == ["Group A: wrong labels 2"]
+    assert "does not say how much poison" in page.inner_text("#reach")
+    assert page.locator("[data-key=detectable]").count() == 0
 
 
 def test_a_cap_that_spares_suspects_is_loud(show):

@@ -9,7 +9,8 @@ from string import ascii_uppercase
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict
+from flwr_robust.report.reach import blind_spot, reach
+from flwr_robust.verdict import BLIND_SPOT, DIFFERENT, EXCLUDED, UNJUDGED, ClientVerdict, Verdict
 
 Clients = Sequence[ClientVerdict]
 
@@ -17,6 +18,7 @@ CLOSE = 1.25
 """A score within this factor of the threshold is a close call."""
 
 _MAX_GROUPS = 5
+_SIGNS = {"wrong-labels": "wrong labels", "pattern": "odd pattern", "prevalence": "odd label share"}
 _AXES = {"linear": ("wrong labels", "odd pattern")}
 """What a method's positions measure. Both are scores, on the scale of the threshold."""
 
@@ -57,6 +59,13 @@ class Answers:
         self.unusable = [client for client in removed if not client.score]
         self.spared = [client for client in self.trusted if client.score > verdict.threshold > 0]
         """Those who stand out and yet train, because of a cap or an override."""
+        passed = self.trusted[len(self.spared) :]
+        self.unjudged = [client for client in passed if client.code == UNJUDGED.code]
+        self.different = [client for client in passed if client.code == DIFFERENT.code]
+        self.ordinary = [c for c in passed if c.code not in (UNJUDGED.code, DIFFERENT.code)]
+        self.blind_spot, self.reach = blind_spot(verdict), reach(verdict)
+        self.warnings = [w for w in verdict.warnings if not (self.blind_spot and w == BLIND_SPOT)]
+        """The headline tells of a blind spot."""
         low, high = verdict.threshold / CLOSE, verdict.threshold * CLOSE
         self.close = [client for client in self.scored if low < client.score < high]
 
@@ -66,7 +75,13 @@ class Answers:
             return "alarm"
         if not self.screened:
             return "plain"
-        return "caution" if self.unusable or self.unscreened or self.verdict.warnings else "clear"
+        doubts = self.unusable, self.unscreened, self.unjudged, self.warnings
+        return "caution" if any(doubts) else "clear"
+
+    @cached_property
+    def signs(self) -> set[str]:
+        """The ways in which the suspects stand out."""
+        return set(map(self._sign, self.suspects))
 
     @cached_property
     def alike(self) -> list[Group]:
@@ -91,6 +106,8 @@ class Answers:
             Group("Unusable data" if self.screened else "Kept out", "unscored", self.unusable),
             Group("Excluded by the operator", "unscored", self.excluded),
             Group("Not screened", "unscored", self.unscreened),
+            Group("Trusted, but could not be judged", "unjudged", self.unjudged),
+            Group("Trusted, with different inputs", "different", self.different),
         )
         return [*self.alike, *(group for group in others if group.clients)]
 
@@ -100,7 +117,9 @@ class Answers:
         return Group("", "", [*self.suspects, *self.spared]).classes
 
     def _sign(self, client: ClientVerdict) -> str:
-        """Name the axis along which a client lies furthest out."""
+        """Name how a client stands out: by its code, or else by the axis it is furthest along."""
+        if client.code in _SIGNS:
+            return _SIGNS[client.code]
         if self.axes and client.position:
             return self.axes[client.position[1] > client.position[0]]
         return "unusual data"

@@ -78,12 +78,12 @@ def score_chart(answers: Answers) -> Chart:
 
 
 def map_chart(answers: Answers) -> Chart | None:
-    """Clients in the discriminator's space, if the method gave them places."""
+    """Each client's label score against its pattern score, if the method gave them places."""
     positions = {client.id: client.position for client in answers.scored if client.position}
     if not positions:
         return None
     xs, ys = zip(*positions.values(), strict=True)
-    across, up = (f"score for {axis}" for axis in answers.axes) if answers.axes else ("", "")
+    across, up = ("label score", "pattern score") if answers.axes else ("", "")
     x = _scoring(across, xs, answers.verdict.threshold, _HALF.across)
     y = _scoring(up, ys, answers.verdict.threshold, _HALF.up)
     places = {
@@ -111,7 +111,7 @@ def curve_chart(curves: dict[str, list[tuple[int, float]]]) -> Chart:
 
 def _series(answers: Answers, places: dict[str, tuple[float, float]]) -> list[Series]:
     """The ordinary clients come first, so that the others are drawn over them."""
-    ordinary = Group("Trusted", "trusted", answers.trusted[len(answers.spared) :])
+    ordinary = Group("Trusted", "trusted", answers.ordinary)
     return [
         Series(group.title, group.tone, marks)
         for group in (ordinary, *answers.groups)

@@ -16,6 +16,7 @@ from flwr_robust.files import atomic_path
 from flwr_robust.report.html import charts
 from flwr_robust.report.html.answers import CLOSE, Answers
 from flwr_robust.report.html.saved import MEASURES, Run, Sweep
+from flwr_robust.report.reach import by_attention, status_of
 from flwr_robust.verdict import ClientVerdict, Verdict, printable
 
 _PACKAGE = "flwr_robust.report.html"
@@ -59,16 +60,17 @@ def verdict_page(
         {
             "name": _name(client),
             "id": printable(client.id),
-            "status": client.status,
+            "status": status_of(client),
             "group": group.title if (group := groups.get(client.id)) else "",
             "tone": group.tone if group else "trusted",
             "score": client.score,
+            "detectable": client.detectable,
             "weight": client.weight,
             "examples": client.examples,
             "truth": run.truth(client) if run else "",
             "reason": printable(client.reason),
         }
-        for client in sorted(verdict.clients, key=lambda client: (client.trusted, -client.score))
+        for client in by_attention(verdict)
     ]
     return _render(
         "verdict.html",

@@ -9,6 +9,7 @@ const natural = new Intl.Collator(undefined, { numeric: true });
 const searched = ["name", "id", "reason", "group", "truth"];
 const formats = {
   score: (score) => (score ? score.toFixed(2) : "–"),
+  detectable: (share) => (share ? `${Math.round(100 * share)}%` : "–"),
   examples: (count) => (count ? count.toLocaleString("en") : "–"),
   weight: (weight) => (weight ? `${(100 * weight).toPrecision(3)}%` : "0"),
 };
@@ -19,7 +20,7 @@ function draw() {
   const status = byId("status").value;
   const found = rows.filter(
     (row) =>
-      (!status || row.status === status) &&
+      (!status || row.status.split(", ").includes(status)) &&
       searched.some((key) => row[key].toLowerCase().includes(wanted)),
   );
   const shown = found.slice(page * PAGE, (page + 1) * PAGE);
@@ -52,7 +53,8 @@ function sortBy(heading) {
   const numeric = key in formats;
   const sorted = heading.getAttribute("aria-sort");
   const descending = sorted ? sorted === "ascending" : numeric;
-  const compare = numeric ? (a, b) => a - b : natural.compare;
+  // A client without a detectable share ranks beyond 100%.
+  const compare = numeric ? (a, b) => (a ?? 2) - (b ?? 2) : natural.compare;
   rows.sort((a, b) => compare(a[key], b[key]) * (descending ? -1 : 1));
   headings.forEach((each) => each.removeAttribute("aria-sort"));
   heading.setAttribute("aria-sort", descending ? "descending" : "ascending");

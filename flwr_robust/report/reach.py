@@ -1,0 +1,54 @@
+"""What screening could have seen, as the terminal and the HTML report both say it."""
+
+from statistics import median_high
+
+from flwr_robust.verdict import DIFFERENT, UNJUDGED, ClientVerdict, Verdict, unjudged_share
+
+NOTES = (UNJUDGED.code, DIFFERENT.code)
+"""The codes of clients that train, but with a note beside their status."""
+BLIND_SHARE = 0.1
+
+
+def status_of(client: ClientVerdict) -> str:
+    noted = client.trusted and client.code in NOTES
+    return f"{client.status}, {client.code}" if noted else client.status
+
+
+def by_attention(verdict: Verdict) -> list[ClientVerdict]:
+    """Return the most suspect first, and trusted clients with a note before the ordinary."""
+
+    def rank(client: ClientVerdict) -> tuple[bool, bool, bool, float]:
+        passed = client.score <= verdict.threshold
+        return client.trusted, passed, client.code not in NOTES, -client.score
+
+    return sorted(verdict.clients, key=rank)
+
+
+def blind_spot(verdict: Verdict) -> str:
+    """Return how much could not be judged, or nothing if that is under a tenth."""
+    if (share := unjudged_share(verdict.clients)) < BLIND_SHARE:
+        return ""
+    sized = any(client.examples for client in verdict.clients)
+    return f"{share:.0%} of the {'data' if sized else 'clients'} that train could not be judged"
+
+
+def reach(verdict: Verdict) -> str:
+    """Return what screening would have caught among the clients that train."""
+    trusted = [client for client in verdict.clients if client.trusted]
+    shares = [client.detectable for client in trusted if client.detectable]
+    unjudged = sum(client.code == UNJUDGED.code for client in trusted)
+    sentences = [f"{unjudged:,} of the trusted could not be judged."] if unjudged else []
+    if shares:
+        typical, worst = median_high(shares), max(shares)
+        sentences.append(
+            f"A typical {'judged' if unjudged else 'trusted'} client would be caught nine times "
+            f"in ten if {typical:.0%} of its labels were wrong."
+        )
+        if worst > typical:
+            sentences.append(f"The hardest to judge would need {worst:.0%}.")
+        sentences.append("Less poison may pass.")
+        if verdict.epsilon is not None:
+            sentences.append("Private screening does not look for triggers as such.")
+    elif trusted and not unjudged:
+        sentences.append("This verdict does not say how much poison could have passed unseen.")
+    return " ".join(sentences)
