@@ -75,5 +75,5 @@ def _allowance(distances: Array, labels: Array) -> Array:
     typical = [np.median(furthest[(labels == label) & (furthest > 0)]) for label in tested]
     for index, label in enumerate(tested):
         others = [*typical[:index], *typical[index + 1 :], USUAL_LOUDNESS]
-        allowance[labels == label] = max(1.0, float(np.median(others)) / USUAL_LOUDNESS)
+        allowance[labels == label] = max(1.0, float(np.quantile(others, 0.75)) / USUAL_LOUDNESS)
     return allowance

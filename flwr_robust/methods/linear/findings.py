@@ -32,10 +32,10 @@ def findings(
     """Return a finding for each client, from the test on which it scored highest."""
     scores = standard.scores(tallies)
     by_class = np.maximum(scores["class"], scores["confusion"])
-    wrong = np.maximum(by_class.max(axis=1), scores["labels"][:, 0])
+    wrong = np.hstack([by_class, scores["labels"], scores["relabelling"]]).max(axis=1)
     prevalence, pattern = scores["prevalence"].max(axis=1), scores["pattern"].max(axis=1)
-    covered = 2 * tallies.doubt.count.sum(axis=1) > examples
-    covered &= tallies.judged.sum(axis=1) > 1
+    covered = 2 * tallies.judged.sum(axis=1) > examples
+    covered &= np.count_nonzero(tallies.lessons, axis=1) > 1
     detectable = np.where(covered, standard.detectable(tallies), np.nan)
 
     def accuse(client: int) -> tuple[Reason, list[int]]:

@@ -1,15 +1,15 @@
 """Fitting the discriminator to the clients' group means."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, sparse, special
 
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.messages import GroupMeans, halves
-from flwr_robust.methods.linear.null import START, capped
+from flwr_robust.methods.linear.null import START, STEPS, capped
 from flwr_robust.schema import Array
 
 HOLDERS = 3
@@ -22,7 +22,8 @@ DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
 MAX_PATTERNS = 40
 WHITENING_GROUPS = 1024
-REACH = 3.0
+PREDICTED = 0.995
+"""The share of ordinary groups that the search for a class's bulk takes in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +94,14 @@ def contrast_weights(counts: Array) -> Array:
     return np.asarray(counts * (1 - counts / (counts.sum(axis=1, keepdims=True) + 1)))
 
 
-def judged_classes(groups: Groups, others: Array, classes: int) -> Array:
-    """Return the classes that enough clients hold, and that the `others` know enough of."""
+def lessons(groups: Groups, trust: Array, classes: int) -> Array:
+    """Return how many samples' worth the trusted clients show of each class, or 0 if it cannot be
+    judged: it has too few holders, or the others hold too little of it."""
     holders = np.count_nonzero(groups.cells, axis=0)
-    shown = np.bincount(groups.label, groups.weight * others[groups.client])
+    shown = np.bincount(groups.label, groups.weight * (trust[groups.client] > 0))
     judged = (holders >= HOLDERS) & (HOLDERS * shown >= np.bincount(groups.label, groups.weight))
-    return np.pad(judged, (0, classes - len(judged)))
+    error = groups.class_means(groups.vote * trust[groups.client], len(judged))[1]
+    return np.pad(judged / np.where(judged, error, 1), (0, classes - len(judged)))
 
 
 def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) -> Classifier:
@@ -118,10 +121,14 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     ridge = (RIDGE * scarcity + 1e-3) * np.trace(covariance) / width + 1e-6
     precision = np.linalg.inv(covariance + ridge * np.eye(width))
 
-    centre = means[known].mean(axis=0)
-    rows = (means - centre) @ precision
-    # A mean of few samples lies further out than the truth, which the second term makes good.
-    bias = (error * np.sum(precision * covariance) - np.sum((means + centre) * rows, axis=1)) / 2
+    # A mean of few samples lies further out than the truth, so it is shrunk (James and Stein).
+    centre = np.average(means[known], axis=0, weights=1 / (error[known] + np.median(error[known])))
+    offsets, noise = means - centre, error * np.sum(precision * covariance)
+    lengths = np.sum(offsets @ precision * offsets, axis=1)
+    signal = max(np.average((lengths - noise)[known], weights=error[known] ** -1), noise[known].min() / 10, 1e-9)
+    offsets *= (signal / (signal + noise))[:, None]
+    rows = offsets @ precision
+    bias = -np.sum((centre + offsets / 2) * rows, axis=1)
     margin = np.sqrt(2 * np.mean(np.sum(rows @ covariance * rows, axis=1)[known]))
     scale = MARGIN / max(margin, 1e-3)
     return Classifier((scale * rows).astype(np.float32), (scale * bias).astype(np.float32), known)
@@ -135,7 +142,10 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
     """
     votes = groups.vote * trust[groups.client]
     means, error = groups.class_means(votes, classes)
-    residuals = (groups.values - means[groups.label]) * np.sqrt(groups.count, dtype="f")[:, None]
+    # Each half has its own means, or a direction would know the samples that it is tried on.
+    apart = replace(groups, label=2 * groups.label + groups.half)
+    residuals = groups.values - apart.class_means(groups.count, 2 * classes)[0][apart.label]
+    residuals *= np.sqrt(groups.count, dtype="f")[:, None]
     lengths = np.linalg.norm(residuals, axis=1)
     usual = np.median(lengths) + 1e-6
     residuals /= np.maximum(lengths, usual)[:, None]  # so that no group picks a direction alone
@@ -156,7 +166,8 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
             for direction in _splits(residuals[train], contrasts, votes[train], whitening, label):
                 centres, positions = means @ direction, groups.values[test] @ direction
                 least = usual / len(direction) ** 0.5  # a typical feature's spread
-                centres[label], spread = _bulk(positions, groups.count[test], votes[test], least)
+                centre, spread = _bulk(positions, groups.count[test], votes[test], least)
+                centres[label] = max(centre, rest @ direction)  # what others have is no trigger
                 loudest = np.max((positions - centres[label]) * np.sqrt(groups.count[test]))
                 found.append((loudest / spread, direction / spread, centres / spread, label, half))
         found = sorted(found, key=lambda pattern: -pattern[0])[:MAX_PATTERNS]
@@ -214,12 +225,16 @@ def _splits(
 
 
 def _bulk(positions: Array, counts: Array, votes: Array, least: float) -> tuple[float, float]:
-    """Return the centre of the low end and one sample's spread there, by a forward search."""
+    """Return the centre of the low end and one sample's spread there.
+
+    This is Atkinson and Riani's forward search: groups join while Student's t predicts them.
+    """
     inside = positions <= np.quantile(positions, START, weights=votes, method="inverted_cdf")
-    for _ in range(10):
+    for _ in range(STEPS):
         inside &= votes > 0
         centre = float(np.average(positions[inside], weights=counts[inside]))
-        deviations = (positions - centre) * np.sqrt(counts)
-        spread = max(least, (np.sum(deviations[inside] ** 2) / max(inside.sum() - 1, 1)) ** 0.5)
-        inside = deviations <= REACH * spread
+        freedom = max(inside.sum() - 1, 1)
+        spread = max(least, (counts[inside] @ (positions[inside] - centre) ** 2 / freedom) ** 0.5)
+        error = spread * np.sqrt(1 / counts + 1 / counts[inside].sum())
+        inside = positions - centre <= special.stdtrit(freedom, PREDICTED) * error
     return centre, spread

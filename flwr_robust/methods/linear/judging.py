@@ -23,51 +23,59 @@ class Test(NamedTuple):
 
 TESTS = {
     "labels": Test(0.2, 0.1),  # the share of all its labels that are wrong
+    "relabelling": Test(0.5, 0.1),  # the share that are wrong in the way most common in their class
+    "pattern": Test(1.0, 0.05),  # the share of one class that carries a pattern
+    "prevalence": Test(0.7, np.log(16)),  # the log odds ratio of its majority's label
     "class": Test(0.5, 0.3),  # the share of one class's labels that are wrong
     "confusion": Test(0.5, 0.15),  # the share of one class that is one other class
-    "prevalence": Test(0.7, np.log(16)),  # the log odds ratio of its majority's label
-    "pattern": Test(1.0, 0.05),  # the share of one class that carries a pattern
 }
 EXPLAINED = 2.0
-"""A label's prevalence is explained if the inputs' support for it is this many deviations high."""
+"""A surplus of a label is explained if, were it wrong, it would raise the class's doubt by over
+this many deviations, and less than half of that shows."""
 TOLERANCE = 2.0
 """At a site whose inputs differ, the least effects on shares are this many times larger."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tallies:
-    """Many clients' tallies, a row each. Only the `judged` classes' labels can be tested."""
+    """Many clients' tallies, a row each.
+
+    Its classifier learnt each class from so many `lessons`. With none, the label is not judged.
+    """
 
     counts: Array
-    judged: Array
+    lessons: Array
     doubt: Scores
     support: Scores
     carriers: Scores
     rivals: Array
     confusions: Array
+    """The share of each class that is confused with its rival."""
     differs: Array
 
     @classmethod
-    def of(cls, replies: Sequence[Tally], judged: Array, differs: Array) -> "Tallies":
+    def of(cls, replies: Sequence[Tally], lessons: Array, differs: Array) -> "Tallies":
         def stacked(name: str) -> Array:
             return np.array([getattr(reply, name) for reply in replies])
 
         counts = stacked("counts").astype(float)
-        sizes = counts.sum(axis=1, keepdims=True) * judged
+        sizes = counts.sum(axis=1, keepdims=True) * (lessons > 0)
         doubt, support, carriers = (
             Scores.of(count, *stacked(name).swapaxes(0, 1))
-            for name, count in (
-                ("doubt", counts * judged),
-                ("support", sizes),
-                ("carriers", counts),
-            )
+            for name, count in (("doubt", counts), ("support", sizes), ("carriers", counts))
         )
-        rivals, confusions = stacked("rivals"), stacked("confusions")
-        return cls(counts, judged, doubt, support, carriers, rivals, confusions, differs)
+        doubt = replace(doubt, count=_worth(counts, lessons))
+        rivals, confusions = stacked("rivals"), stacked("confusions") / np.maximum(counts, 1)
+        return cls(counts, lessons, doubt, support, carriers, rivals, confusions, differs)
+
+    @property
+    def judged(self) -> Array:
+        """How many samples of each class can be judged."""
+        return np.asarray(self.counts * (self.lessons > 0))
 
     def confused_with(self, rivals: Array) -> Scores:
-        confusions = self.confusions * (self.rivals == rivals)
-        return Scores.of(self.doubt.count, confusions, confusions)
+        shares = self.confusions * (self.rivals == rivals)
+        return Scores(self.doubt.count, shares, shares)
 
     @property
     def prevalence(self) -> Scores:
@@ -94,41 +102,50 @@ class Standard:
         nulls: dict[str, Null] = {}
         ordinary = np.ones(len(reference), bool)
 
-        def learn(name: str, scores: Scores) -> None:
-            nulls[name], inside = Null.fit(scores[reference], TESTS[name].spread)
-            ordinary[~inside] = False
+        def learn(name: str, scores: Scores, among: Array = reference) -> Array:
+            nulls[name], inside = Null.fit(scores[among], TESTS[name].spread)
+            ordinary[np.isin(reference, among[~inside])] = False
+            return np.asarray(among[inside])
 
+        # A small client's wrong labels hide in each class, and show only in their sum.
+        plain = reference
+        for _ in range(2):
+            ordinary[:] = True
+            learn("class", tallies.doubt, plain)
+            plain = learn("labels", _overall(tallies.doubt, nulls["class"]))
         doubt, support = tallies.doubt[reference], tallies.support[reference]
-        rivals = _usual_rivals(
-            tallies.rivals[reference], tallies.confusions[reference], doubt.count
-        )
-        learn("class", tallies.doubt)
-        learn("labels", _overall(tallies.doubt, nulls["class"]))
-        learn("confusion", tallies.confused_with(rivals))
+        rivals = _usual_rivals(tallies.rivals[reference], tallies.confusions[reference], doubt.count)
+        learn("confusion", tallies.confused_with(rivals), plain)
+        learn("relabelling", _overall(tallies.confused_with(rivals), nulls["confusion"]))
         learn("prevalence", tallies.prevalence)
         learn("pattern", tallies.carriers)
-        nulls["support"], _ = Null.fit(support, TESTS["labels"].spread)
 
+        held = tallies.judged[reference]
         weights = ordinary[:, None] * capped(support.count) / np.maximum(support.count, 1)
-        elsewhere = support.count * (1 - support.mean) - doubt.count * doubt.mean
-        others = (weights * (support.count - doubt.count)).sum(axis=0)
+        elsewhere = support.count * (1 - support.mean) - held * doubt.mean
+        others = (weights * (support.count - held)).sum(axis=0)
         wrong = ((weights * elsewhere).sum(axis=0) + 1) / (others + 1)
 
         standard = cls(nulls, rivals, wrong, {}, {})
-        for name, (held, z, size) in standard.evidence(tallies).items():
-            level = rate / len(TESTS) / max(held.sum(), 1)
+        evidence, caught = standard.evidence(tallies), np.zeros((len(tallies.counts), 1), bool)
+        for name in TESTS:  # a client that one test has caught lowers no later test's threshold
+            held, z, size = evidence[name]
+            level, z = rate / len(TESTS) / max(held.sum(), 1), z * (size > 1) * ~caught
             standard.alone[name] = -float(special.ndtri(level))
-            standard.thresholds[name] = _thresholds(z * (size > 1), held, level, rate)
+            standard.thresholds[name] = _thresholds(z, held, level, rate)
+            caught |= (z > standard.thresholds[name]).any(axis=1, keepdims=True)
         return standard, ordinary
 
     def evidence(self, tallies: Tallies) -> dict[str, tuple[Array, Array, Array]]:
         """Return for each test where it applies, the z, and the effect as a multiple of the least."""
         nulls, doubt, prevalence = self.nulls, tallies.doubt, tallies.prevalence
         gap = np.maximum(self.wrong - nulls["class"].mean, 0.02)
+        confused, mean_gap = tallies.confused_with(self.rivals), _weights(doubt) @ gap[:, None] + 1e-9
         shares = {
-            "labels": (_overall(doubt, nulls["class"]), _weights(doubt) @ gap[:, None] + 1e-9),
+            "labels": (_overall(doubt, nulls["class"]), mean_gap),
+            "relabelling": (_overall(confused, nulls["confusion"]), mean_gap),
             "class": (doubt, gap),
-            "confusion": (tallies.confused_with(self.rivals), gap),
+            "confusion": (confused, gap),
             "pattern": (tallies.carriers, 1),
         }
         tolerance = np.where(tallies.differs, TOLERANCE, 1)[:, None]
@@ -138,8 +155,10 @@ class Standard:
         }
         smoothed = (prevalence.mean * prevalence.count + 0.5) / (prevalence.count + 1)
         odds = special.logit(smoothed) - special.logit(nulls["prevalence"].mean)
-        unexplained = nulls["support"].z(tallies.support) < EXPLAINED
-        effects["prevalence"] = prevalence, odds * (unexplained & (prevalence.mean > 0.5))
+        surplus = 1 - nulls["prevalence"].mean / smoothed
+        due = nulls["class"].z(replace(doubt, mean=nulls["class"].mean + surplus * gap))
+        explained = (due > EXPLAINED) & (nulls["class"].z(doubt) < due / 2)
+        effects["prevalence"] = prevalence, odds * (~explained & (prevalence.mean > 0.5))
         return {
             name: (scores.count > 0, nulls[name].z(scores), effect / TESTS[name].least)
             for name, (scores, effect) in effects.items()
@@ -157,9 +176,9 @@ class Standard:
 
         That share is moved evenly to the other classes, in a client that is otherwise ordinary.
         """
-        usual, counts = self.nulls["class"].mean, tallies.doubt.count
-        others = np.maximum(tallies.judged.sum(axis=1, keepdims=True) - 1, 1)
-        arriving = tallies.judged * (counts.sum(axis=1, keepdims=True) - counts) / others
+        usual, counts = self.nulls["class"].mean, tallies.judged
+        others = np.maximum(np.count_nonzero(tallies.lessons, axis=1, keepdims=True) - 1, 1)
+        arriving = (tallies.lessons > 0) * (counts.sum(axis=1, keepdims=True) - counts) / others
 
         def caught(share: Array) -> Array:
             right, wrong = (1 - share[:, None]) * counts, share[:, None] * arriving
@@ -167,7 +186,8 @@ class Standard:
             doubt = Scores.of(right + wrong, total, total)
             variance = _weights(doubt) ** 2 * doubt.mean * (1 - doubt.mean)
             error = np.sqrt((variance / np.maximum(doubt.count, 1e-9)).sum(axis=1, keepdims=True))
-            unlucky = replace(doubt, mean=doubt.mean - POWER_MARGIN * error)
+            worth = _worth(doubt.count, tallies.lessons)
+            unlucky = replace(doubt, count=worth, mean=doubt.mean - POWER_MARGIN * error)
             evidence = self.evidence(replace(tallies, counts=doubt.count, doubt=unlucky))
             passed = [
                 ((evidence[name][1] > self.alone[name]) & (evidence[name][2] > 1)).any(axis=1)
@@ -176,6 +196,11 @@ class Standard:
             return np.asarray(np.any(passed, axis=0))
 
         return least_share(caught, len(counts))
+
+
+def _worth(counts: Array, lessons: Array) -> Array:
+    """Return n m / (n + m): the error of a mean learnt from m samples is common to all n."""
+    return np.asarray(counts * lessons / np.maximum(counts + lessons, 1e-9))
 
 
 def _weights(doubt: Scores) -> Array:
@@ -194,7 +219,7 @@ def _overall(doubt: Scores, by_class: Null) -> Scores:
 
 
 def _usual_rivals(rivals: Array, confusions: Array, counts: Array) -> Array:
-    weights = confusions * capped(counts) / np.maximum(counts, 1)
+    weights = confusions * capped(counts)
     return np.array([np.bincount(*pair).argmax() for pair in zip(rivals.T, weights.T, strict=True)])
 
 

@@ -13,7 +13,7 @@ from flwr_robust.methods.base import Finding, Findings, Session, State
 from flwr_robust.methods.linear import reference
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.findings import findings
-from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns, judged_classes
+from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns, lessons
 from flwr_robust.methods.linear.judging import Standard, Tallies
 from flwr_robust.methods.linear.messages import GroupMeans, Score, Summarise, Tally
 from flwr_robust.methods.linear.options import THRESHOLD, LinearOptions
@@ -81,20 +81,21 @@ class Linear(LinearOptions[LinearState]):
         dealt = reference.folds(len(members))
         folds = dict(zip(members, dealt.tolist(), strict=True))
         others = [dealt != fold for fold in range(dealt.max() + 1)]
-        judged = np.array([judged_classes(content, rest, classes) for rest in others])
+        taught = np.array([lessons(content, rest, classes) for rest in others])
         everyone = np.ones(len(members))
         replies = scoring.ask(
             folds, [fit_classifier(content, r, everyone, classes) for r in others]
         )
         _require_most(session, members, replies)
         inputs = UsualInputs.fit(content, [*replies.values()])
-        tallies = _tallies(replies, judged[[folds[node] for node in replies]], inputs)
+        tallies = _tallies(replies, taught[[folds[node] for node in replies]], inputs)
         _, ordinary = Standard.fit(tallies, np.arange(len(replies)), self.false_removal_rate)
         trust = np.where(np.isin(members, np.array([*replies])[ordinary]), 1, SUSPECT)
         texture = scoring.groups(members, {node: reply.texture for node, reply in replies.items()})
 
         # Everyone scores its samples by what the ordinary clients teach.
         classifiers = [fit_classifier(content, trust * r, everyone, classes) for r in others]
+        taught = np.array([lessons(content, trust * rest, classes) for rest in others])
         with _one_thread():
             patterns = fit_patterns(texture, trust, classes)
         turns = {node: turn % len(others) for turn, node in enumerate(session.nodes)}
@@ -102,7 +103,7 @@ class Linear(LinearOptions[LinearState]):
         replies = scoring.ask(folds, classifiers, patterns)
         _require_most(session, members, replies.keys() & members)
         replies |= {n: replies[twin] for n, twin in spared.items() if {n, twin} <= replies.keys()}
-        tallies = _tallies(replies, judged[[folds[node] for node in replies]], inputs)
+        tallies = _tallies(replies, taught[[folds[node] for node in replies]], inputs)
         rows = np.flatnonzero(np.isin([*replies], members))
         standard, _ = Standard.fit(tallies, rows, self.false_removal_rate)
         found = _findings(session, replies, standard, tallies)
@@ -141,8 +142,8 @@ class Linear(LinearOptions[LinearState]):
 
         if not (replies := scoring.ask(dict.fromkeys(session.nodes, 0), classifiers, patterns)):
             return Findings({}, THRESHOLD)
-        judged = judged_classes(state.content, np.ones(known), classes)
-        tallies = _tallies(replies, np.tile(judged, (len(replies), 1)), state.inputs)
+        taught = lessons(state.content, state.trust, classes)
+        tallies = _tallies(replies, np.tile(taught, (len(replies), 1)), state.inputs)
         return Findings(_findings(session, replies, state.standard, tallies), THRESHOLD)
 
 
@@ -203,8 +204,8 @@ def _require_most(session: Session, asked: Collection[str], answered: Collection
         )
 
 
-def _tallies(replies: Mapping[str, Tally], judged: Array, inputs: UsualInputs) -> Tallies:
-    return Tallies.of([*replies.values()], judged, inputs.differ([*replies.values()]))
+def _tallies(replies: Mapping[str, Tally], taught: Array, inputs: UsualInputs) -> Tallies:
+    return Tallies.of([*replies.values()], taught, inputs.differ([*replies.values()]))
 
 
 def _findings(
