@@ -37,6 +37,7 @@ def findings(
     covered = 2 * tallies.judged.sum(axis=1) > examples
     covered &= np.count_nonzero(tallies.lessons, axis=1) > 1
     detectable = np.where(covered, standard.detectable(tallies), np.nan)
+    owners = tallies.confusions[:, 0].copy()
 
     def accuse(client: int) -> tuple[Reason, list[int]]:
         if pattern[client] >= max(wrong[client], prevalence[client]):
@@ -52,8 +53,9 @@ def findings(
         return PREVALENCE.of(share=share, label=labels[label], usual=usual), [label]
 
     def likeness(client: int, label: int) -> str:
-        rival = tallies.rivals[client, label]
-        like = "fit that class poorly" if rival == label else f"resemble class {labels[rival]}"
+        first, last = np.searchsorted(owners, [client, client + 1])
+        rivals = [(n, rival) for _, own, rival, n in tallies.confusions[first:last] if own == label]
+        like = f"resemble class {labels[max(rivals)[1]]}" if rivals else "fit that class poorly"
         return f"labelled {labels[label]} {like}"
 
     def finding(client: int) -> Finding:

@@ -125,7 +125,11 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     centre = np.average(means[known], axis=0, weights=1 / (error[known] + np.median(error[known])))
     offsets, noise = means - centre, error * np.sum(precision * covariance)
     lengths = np.sum(offsets @ precision * offsets, axis=1)
-    signal = max(np.average((lengths - noise)[known], weights=error[known] ** -1), noise[known].min() / 10, 1e-9)
+    signal = max(
+        np.average((lengths - noise)[known], weights=error[known] ** -1),
+        noise[known].min() / 10,
+        1e-9,
+    )
     offsets *= (signal / (signal + noise))[:, None]
     rows = offsets @ precision
     bias = -np.sum((centre + offsets / 2) * rows, axis=1)
@@ -191,10 +195,9 @@ class _Whitening:
     def __init__(self, residuals: Array, labels: Array) -> None:
         chosen = np.unique(np.linspace(0, len(labels) - 1, WHITENING_GROUPS).astype(int))
         self._rows, self._labels = residuals[chosen], labels[chosen]
-        ridge = RIDGE * (1 + len(chosen) / residuals.shape[1])
-        self._inverse = linalg.inv(
-            self._rows @ self._rows.T + ridge * np.eye(len(chosen), dtype="f")
-        )
+        self.ridge = RIDGE * (1 + len(chosen) / residuals.shape[1])
+        gram = self._rows @ self._rows.T
+        self._inverse = linalg.inv(gram + self.ridge * np.eye(len(chosen), dtype="f"))
 
     def __call__(self, vectors: Array, label: int) -> Array:
         own = self._labels == label
@@ -209,18 +212,23 @@ def _splits(
     """Yield unit directions along which these groups fall apart, each in both of its senses.
 
     `contrasts` are the groups less the other classes. What sets the ordinary end apart from those
-    is the class itself, and is taken out of the direction.
+    is the class itself, and how that end varies is its styles. Both are taken out of the direction.
     """
     whitened = whiten(residuals, label)
     shared = whitened @ residuals.T
     np.fill_diagonal(shared, 0)  # what one group has alone is noise
     top = np.linalg.eigh(shared)[1][:, -DIRECTIONS:].T
     mixes = np.vstack([top, -top])
-    ordinary = (((mixes <= 0) * votes) @ contrasts).astype(np.float32)
-    for direction, own, white in zip(
-        mixes @ whitened, ordinary, whiten(ordinary, label), strict=True
-    ):
-        direction -= white * (direction @ own) / (white @ own + 1e-12)
+    centres = (((mixes <= 0) * votes) @ contrasts).astype(np.float32)
+    for mix, centre, white_centre in zip(mixes, centres, whiten(centres, label), strict=True):
+        ordinary = np.argsort(mix)[: len(mix) // 2]
+        usual, white = (
+            np.vstack([own, rows[ordinary] - rows[ordinary].mean(axis=0)])
+            for own, rows in ((centre, residuals), (white_centre, whitened))
+        )
+        ridges = np.diag(np.r_[1e-9, np.full(len(ordinary), whiten.ridge)]).astype(np.float32)
+        direction = mix @ whitened
+        direction -= np.linalg.solve(usual @ white.T + ridges, usual @ direction) @ white
         yield direction / (np.linalg.norm(direction) + 1e-12)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from flwr_robust.methods.linear.fitting import contrast_weights
 from flwr_robust.methods.linear.messages import Tally
@@ -48,9 +48,8 @@ class Tallies:
     doubt: Scores
     support: Scores
     carriers: Scores
-    rivals: Array
     confusions: Array
-    """The share of each class that is confused with its rival."""
+    """Rows of a client, a label, a likelier class, and how many samples they fit."""
     differs: Array
 
     @classmethod
@@ -64,9 +63,10 @@ class Tallies:
             Scores.of(count, *stacked(name).swapaxes(0, 1))
             for name, count in (("doubt", counts), ("support", sizes), ("carriers", counts))
         )
-        doubt = replace(doubt, count=_worth(counts, lessons))
-        rivals, confusions = stacked("rivals"), stacked("confusions") / np.maximum(counts, 1)
-        return cls(counts, lessons, doubt, support, carriers, rivals, confusions, differs)
+        doubt, carriers = (replace(s, count=_worth(counts, lessons)) for s in (doubt, carriers))
+        clients = np.repeat(np.arange(len(replies)), [len(reply.confusions) for reply in replies])
+        confusions = np.column_stack([clients, np.vstack([reply.confusions for reply in replies])])
+        return cls(counts, lessons, doubt, support, carriers, confusions, differs)
 
     @property
     def judged(self) -> Array:
@@ -74,8 +74,20 @@ class Tallies:
         return np.asarray(self.counts * (self.lessons > 0))
 
     def confused_with(self, rivals: Array) -> Scores:
-        shares = self.confusions * (self.rivals == rivals)
+        """Return the share of each class that is more like its rival than like any other."""
+        client, label, likelier, count = self.confusions.T
+        confused = np.zeros(self.counts.shape)
+        np.add.at(confused, (client, label), count * (likelier == rivals[label]))
+        shares = confused / np.maximum(self.counts, 1)
         return Scores(self.doubt.count, shares, shares)
+
+    def rivals(self, weights: Array) -> Array:
+        """Return the class that each is most confused with, given each cell's weight, or itself."""
+        client, label, likelier, count = self.confusions.T
+        classes = self.counts.shape[1]
+        votes = count * weights[client, label] / self.counts[client, label].clip(1)
+        table = sparse.coo_array((votes, (label, likelier)), (classes, classes))
+        return np.asarray((table + 1e-9 * sparse.eye_array(classes)).argmax(axis=1))
 
     @property
     def prevalence(self) -> Scores:
@@ -114,7 +126,9 @@ class Standard:
             learn("class", tallies.doubt, plain)
             plain = learn("labels", _overall(tallies.doubt, nulls["class"]))
         doubt, support = tallies.doubt[reference], tallies.support[reference]
-        rivals = _usual_rivals(tallies.rivals[reference], tallies.confusions[reference], doubt.count)
+        votes = np.zeros(tallies.counts.shape)
+        votes[reference] = capped(doubt.count)
+        rivals = tallies.rivals(votes)
         learn("confusion", tallies.confused_with(rivals), plain)
         learn("relabelling", _overall(tallies.confused_with(rivals), nulls["confusion"]))
         learn("prevalence", tallies.prevalence)
@@ -140,7 +154,10 @@ class Standard:
         """Return for each test where it applies, the z, and the effect as a multiple of the least."""
         nulls, doubt, prevalence = self.nulls, tallies.doubt, tallies.prevalence
         gap = np.maximum(self.wrong - nulls["class"].mean, 0.02)
-        confused, mean_gap = tallies.confused_with(self.rivals), _weights(doubt) @ gap[:, None] + 1e-9
+        confused, mean_gap = (
+            tallies.confused_with(self.rivals),
+            _weights(doubt) @ gap[:, None] + 1e-9,
+        )
         shares = {
             "labels": (_overall(doubt, nulls["class"]), mean_gap),
             "relabelling": (_overall(confused, nulls["confusion"]), mean_gap),
@@ -216,11 +233,6 @@ def _overall(doubt: Scores, by_class: Null) -> Scores:
     error = (weights**2 / np.maximum(doubt.count, 1e-9)) @ by_class.variance[:, None]
     count = variance / np.where(error > 0, error, np.inf)
     return Scores(count, np.clip(adjusted, 0, 1), np.full_like(count, variance + mean**2))
-
-
-def _usual_rivals(rivals: Array, confusions: Array, counts: Array) -> Array:
-    weights = confusions * capped(counts)
-    return np.array([np.bincount(*pair).argmax() for pair in zip(rivals.T, weights.T, strict=True)])
 
 
 def _thresholds(z: Array, held: Array, level: float, rate: float) -> Array:

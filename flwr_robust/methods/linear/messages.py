@@ -88,9 +88,10 @@ class Summarise(Request[Summary]):
 
 
 class Tally(Packet):
-    """A client's per-sample scores, added up. Each array has a column for each class.
+    """A client's per-sample scores, added up.
 
-    `doubt`, `support` and `carriers` have a row of sums and a row of sums of squares.
+    `doubt`, `support` and `carriers` have a row of sums and a row of sums of squares, with a
+    column for each class.
     """
 
     counts: Array
@@ -98,10 +99,8 @@ class Tally(Packet):
     """The doubt of the labels that its samples have."""
     support: Array
     """One less the doubt that all its samples would raise if they had this label."""
-    rivals: Array
-    """The class that its doubted samples of this label most resemble, or else the label."""
     confusions: Array
-    """How many of them resemble the rival and are more likely wrong than right."""
+    """A row for each label and likelier class: those two, and how many samples they fit."""
     carriers: Array
     content: Array
     """The mean content of all its samples."""
@@ -135,17 +134,20 @@ class Score(Request[Tally]):
 
     def check(self, reply: Tally) -> None:
         classes, width = self.classifier.weights.shape
-        counts, rivals = reply.counts, reply.rivals
-        for array in (counts, rivals, reply.confusions):
-            check_array(array, (classes,))
+        counts, confusions = reply.counts, reply.confusions
+        check_array(counts, (classes,))
+        check_array(confusions, (confusions.size // 3, 3))
         for array in (reply.doubt, reply.support, reply.carriers):
             check_array(array, (2, classes))
         check_array(reply.content, (width,))
         if counts.dtype.name != "int64" or counts.min() < 0 or counts.max() >= 2**40:
             raise DataError("its counts are absurd")
-        if rivals.dtype.name != "int64" or rivals.min() < 0 or rivals.max() >= classes:
+        if confusions.dtype.name != "int64" or (confusions < 0).any():
+            raise DataError("its counts are absurd")
+        if (confusions[:, :2] >= classes).any():
             raise DataError("its classes are not among those agreed")
-        by_class = np.vstack([reply.doubt, reply.carriers, reply.confusions])
+        confused = np.bincount(confusions[:, 0], confusions[:, 2], classes)
+        by_class = np.vstack([reply.doubt, reply.carriers, confused])
         for sums, most in ((by_class, counts), (reply.support, counts.sum())):
             if sums.min() < 0 or (sums > 1.001 * most).any():
                 raise DataError("its scores are not between 0 and 1")
