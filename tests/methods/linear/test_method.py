@@ -4,19 +4,14 @@ import os
 
 import numpy as np
 import pytest
-import torch
 from sklearn.datasets import load_breast_cancer
 from support.nodes import Nodes, shards
 
 from flwr_robust import Linear, RobustFedAvg
-from flwr_robust.errors import DataError, SettingsError
+from flwr_robust.errors import SettingsError
 from flwr_robust.harness.federation import Federation, FederationSettings
-from flwr_robust.methods.linear.answers import class_sums
-from flwr_robust.methods.linear.messages import WIDTH, ClassSums, Summarise
-from flwr_robust.protocol.wire import encode
-from flwr_robust.schema import Schema
-
-SHAPES = [(1,), (30,), (3000,), (1, 2, 2), (1, 1, 200), (3, 32, 32), (7, 20, 90)]
+from flwr_robust.methods.linear import answers
+from flwr_robust.methods.linear.messages import GroupMeans, Score, Summarise
 
 
 def screen(data, **options):
@@ -25,54 +20,54 @@ def screen(data, **options):
     return nodes.untrusted(verdict), verdict
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_sums_ignore_batching_follow_the_seed_and_bound_each_sample(shape):
-    x = torch.tensor(np.random.default_rng(0).normal(size=(12, *shape)), dtype=torch.float32)
-    y = torch.arange(12) % 3
-    counts, sums = class_sums([(x, y)], 4, seed=1)
-    assert counts.tolist() == [4, 4, 4, 0]
-    assert class_sums(zip(x.split(5), y.split(5), strict=True), 4, 1)[1] == pytest.approx(
-        sums, abs=1e-5
-    )
-    assert not np.allclose(class_sums([(x, y)], 4, seed=2)[1], sums)
-    _, alone = class_sums([(1e6 * x, torch.arange(12))], 12, seed=1)
-    assert np.linalg.norm(alone, axis=1) == pytest.approx(1)
+def test_it_takes_four_rounds_of_under_a_megabyte_for_ten_classes(monkeypatch):
+    monkeypatch.setattr("flwr_robust.protocol.wire.MAX_BYTES", 1_000_000)
+    rng = np.random.default_rng(0)
+    data = [(rng.random((600, 3, 40, 40), np.float32), np.arange(600) % 10) for _ in range(3)]
+    untrusted, verdict = screen(data)
+    assert (untrusted, verdict.rounds) == (set(), 4)
 
 
-def reply(**changes):
-    sums = np.zeros((10, WIDTH), np.float32)
-    return ClassSums(**{"classes": np.arange(10), "counts": np.full(10, 3), "sums": sums} | changes)
-
-
-def test_a_reply_for_ten_classes_is_about_twenty_kilobytes():
-    assert sum(len(part) for part in encode(reply()).values() if isinstance(part, bytes)) < 21_000
+def tampered(reply, field, change):
+    value = getattr(reply, field)
+    if isinstance(value, GroupMeans) and isinstance(change, tuple):
+        return reply.model_copy(update={field: tampered(value, *change)})
+    return reply.model_copy(update={field: change(value)})
 
 
 @pytest.mark.parametrize(
-    ("changes", "complaint"),
+    ("kind", "field", "change", "complaint"),
     [
-        ({"sums": np.zeros((10, 3), np.float32)}, "misshapen"),
-        ({"counts": np.full(10, 0.5)}, "wrong types"),
-        ({"classes": np.arange(1, 11)}, "not among"),
-        ({"classes": np.zeros(10, int)}, "repeated"),
-        ({"counts": np.zeros(10, int)}, "absurd"),
-        ({"sums": np.full((10, WIDTH), 3e38, np.float32)}, "larger"),
+        (Summarise, "content", ("means", lambda a: a[:, :3]), "misshapen"),
+        (Summarise, "content", ("counts", lambda a: a / 2), "wrong types"),
+        (Summarise, "content", ("labels", lambda a: a + 1), "not among"),
+        (Summarise, "content", ("labels", lambda a: a[::-1]), "out of order"),
+        (Summarise, "content", ("counts", lambda a: 0 * a), "absurd"),
+        (Summarise, "content", ("means", lambda a: a + 1e30), "not what samples can make"),
+        (Summarise, "power", lambda a: -a, "negative"),
+        (Score, "doubt", lambda a: a - 1, "between 0 and 1"),
+        (Score, "carriers", lambda a: a + 1000, "between 0 and 1"),
+        (Score, "confusions", lambda a: np.array([[0, 10, 1]]), "not among"),
+        (Score, "confusions", lambda a: np.array([[0, 1, 1000]]), "between 0 and 1"),
+        (Score, "confusions", lambda a: np.array([0, 1]), "misshapen"),
+        (Score, "texture", lambda a: None, "lacks the texture"),
     ],
 )
-def test_impossible_replies_are_rejected(changes, complaint):
-    request = Summarise(data=Schema((1,), tuple("abcdefghij"), np.zeros(1), np.ones(1)), seed=0)
-    request.check(reply())
-    with pytest.raises(DataError, match=complaint):
-        request.check(reply(**changes))
+def test_an_impossible_reply_costs_only_its_sender(monkeypatch, kind, field, change, complaint):
+    answer, data = answers.answer, shards(8, poisoned=(0,))
 
+    def lying(request, own, *rest):
+        reply = answer(request, own, *rest)
+        return (
+            tampered(reply, field, change)
+            if own.data is data[3] and isinstance(request, kind)
+            else reply
+        )
 
-def test_it_takes_two_rounds_and_ignores_order_and_the_labels_names():
-    data, words = shards(), np.array(list("qwertyuiop"))
-    removed, verdict = screen(data)
-    assert (removed, verdict.rounds) == ({0, 1}, 2)
-    _, disguised = screen([(x, words[y]) for x, y in reversed(data)])
-    scores = [client.score for client in verdict.clients]
-    assert [client.score for client in disguised.clients] == pytest.approx(scores[::-1], abs=0.01)
+    monkeypatch.setattr(answers, "answer", lying)
+    untrusted, verdict = screen(data)
+    assert untrusted == {0, 3}
+    assert complaint in verdict.clients[3].reason
 
 
 def test_a_binary_table_in_its_own_units():

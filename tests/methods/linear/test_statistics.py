@@ -1,11 +1,21 @@
-"""The linear method's parts against plain implementations."""
+"""The linear method's parts against plain implementations and peers."""
 
 import numpy as np
 import pytest
-from scipy import linalg
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import fft, stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from flwr_robust.methods.linear.statistics.calibration import calibrate
-from flwr_robust.methods.linear.statistics.projections import odd_end, split_directions
+from flwr_robust.methods.linear import features
+from flwr_robust.methods.linear.discriminator import WRONG_ODDS, Classifier
+from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns
+from flwr_robust.methods.linear.grouping import Grouping
+from flwr_robust.methods.linear.messages import BOUND, widths
+from flwr_robust.methods.linear.null import Null, Scores
+
+SHAPES = [(1,), (30,), (5000,), (1, 2, 2), (1, 1, 200), (3, 32, 32), (7, 20, 300)]
 
 
 @pytest.fixture
@@ -13,46 +23,99 @@ def rng():
     return np.random.default_rng(0)
 
 
-def calibrated(values, sizes):
-    return calibrate(values, sizes, np.ones(len(values)), np.zeros(len(values), int))
+def grouped(x, y, most=20, parts=1):
+    grouping = Grouping(most, 5)
+    for rows in np.array_split(np.arange(len(y)), min(parts, len(y))):
+        inputs = torch.tensor(x[rows])
+        grouping.add(inputs, y[rows], inputs)
+    return grouping.means(np.float64)
 
 
-@pytest.mark.parametrize("between", [0, 0.3])
-def test_honest_scores_are_standard_at_every_size(rng, between):
-    sizes = rng.choice([4.0, 16, 64], 6000)
-    z = calibrated(5 + 3 * rng.normal(size=6000) * np.sqrt(1 / sizes + between**2), sizes).z
-    for size in (4, 16, 64):
-        assert abs(z[sizes == size].mean()) < 0.1
-        assert 0.75 < z[sizes == size].std() < 1.15
+def table(clients, classes):
+    return Groups.of([(i, grouped(x, y), i % 2) for i, (x, y) in enumerate(clients)], classes)
 
 
-def test_two_fifths_of_outliers_move_neither_centre_nor_scale(rng):
-    values = rng.normal(size=1000) + 8 * (np.arange(1000) < 400)
-    z = calibrated(values - values.mean(), np.ones(1000)).z
-    assert z == pytest.approx(values, rel=0.1, abs=0.15)
+def coins(rng, chances, sizes):
+    heads = rng.binomial(sizes, chances)[:, None]
+    return Scores.of(sizes[:, None], heads, heads)
 
 
-def test_few_values_need_stronger_evidence(rng):
-    few, many = (calibrated(rng.normal(size=n), np.ones(n)).critical(1e-3)[0] for n in (5, 5000))
-    assert few > 4.5
-    assert many == pytest.approx(3.09, abs=0.01)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_features_are_bounded_and_of_each_sample_alone(rng, shape):
+    x = torch.tensor(rng.normal(size=(6, *shape)), dtype=torch.float32)
+    x[0] *= 1e6
+    power = features.power(x[1:]) / 5 if len(shape) > 1 else torch.zeros(0)
+    views = features.content, lambda inputs: features.texture(inputs, power)
+    for view, width in zip(views, widths(shape), strict=True):
+        assert view(x).shape == (6, width)
+        assert view(x).abs().max() <= BOUND
+        assert view(x)[3].numpy() == pytest.approx(view(x[3:4])[0].numpy(), abs=1e-3)
 
 
-def test_a_split_is_the_top_eigenvector_after_whitening_by_the_other_classes(rng):
-    mixing = rng.normal(size=(12, 12))
-    others, own = rng.normal(size=(400, 12)) @ mixing, rng.normal(size=(300, 12)) @ mixing
-    own += rng.choice([-6, 6], (300, 1)) * mixing[0]
-    whitening = np.linalg.inv(linalg.cholesky((others.T @ others + own.T @ own) / 700))
-
-    rows = (own @ whitening).astype(np.float32)
-    found = whitening @ split_directions(rows, np.ones(300, bool), 700)[0]
-
-    expected = linalg.eigh(own.T @ own, others.T @ others / 700)[1][:, -1]
-    assert found * np.sign(found @ expected) == pytest.approx(expected, abs=0.05 * abs(found).max())
+def test_power_is_that_of_scipys_cosine_transform(rng):
+    x = rng.normal(size=(4, 3, 9, 12)).astype(np.float32)
+    expected = (fft.dctn(x, axes=(1, 2, 3), norm="ortho") ** 2).sum(axis=0)
+    assert features.power(torch.tensor(x)).numpy() == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(("high", "spread", "sign"), [(40, 1, 1), (60, 1, -1), (60, 2, 1)])
-def test_the_odd_end_is_the_minority_unless_the_majority_is_a_mixture(rng, high, spread, sign):
-    is_high = np.arange(100) < high
-    toward = rng.normal(size=(100, 9)) * np.where(is_high, spread, 1)[:, None]
-    assert odd_end(10.0 * is_high, np.ones(100), toward, np.ones(100)) == sign
+@given(size=st.integers(1, 120), parts=st.integers(1, 9), mosts=st.sets(st.integers(1, 12)))
+def test_no_set_of_groupings_can_be_solved_for_fewer_than_five_samples(size, parts, mosts):
+    x, y = np.eye(size), np.zeros(size, int)  # a mean of these shows who is in the group
+    replies = [grouped(x, y, most, parts) for most in mosts | {3}]
+    members = np.vstack([reply.means * reply.counts[:, None] for reply in replies])
+    assert members.sum(axis=0) == pytest.approx(len(replies))
+    assert np.unique(members.round(), axis=1, return_counts=True)[1].min() >= min(size, 5)
+
+
+def test_the_classifier_from_group_means_agrees_with_scikit_learns_from_samples(rng):
+    means, mixing = rng.normal(size=(4, 10)) / 2, rng.normal(size=(10, 10)) + 3 * np.eye(10)
+    y = rng.integers(4, size=12_000)
+    x = (means[y] + rng.normal(size=(len(y), 10))) @ mixing
+    groups = table(zip(np.split(x, 40), np.split(y, 40), strict=True), 4)
+    ours = fit_classifier(groups, np.ones(40), np.ones(40), 4).doubt(x).argmin(axis=1)
+    theirs = LinearDiscriminantAnalysis(priors=[0.25] * 4).fit(x, y).predict(x)
+    assert (ours == theirs).mean() > 0.95
+
+
+def test_doubt_is_bayes_rule_among_the_known_classes():
+    chances = np.array([0.7, 0.2, 0.1, 0.5])
+    classifier = Classifier(np.zeros((4, 1)), np.log(chances), np.arange(4) < 3)
+    wrong = WRONG_ODDS * np.array([0.15, 0.4, 0.45])
+    expected = [*wrong / (wrong + chances[:3]), 1]
+    assert classifier.doubt(np.zeros((1, 1)))[0] == pytest.approx(expected)
+
+
+def test_a_pattern_is_the_trigger_in_units_of_the_honest_spread(rng):
+    trigger, y = rng.choice([-1.0, 1.0], 100), rng.integers(3, size=(20, 150))
+    x = rng.normal(size=(3, 100))[y] + rng.normal(size=(*y.shape, 100))
+    x[:4] += trigger * ((y[:4] == 2) & (rng.random((4, 150)) < 0.5))[..., None]
+    patterns = fit_patterns(table(zip(x, y, strict=True), 3), np.ones(20), 3)
+    assert (set(patterns.labels[:2]), set(patterns.halves[:2])) == ({2}, {0, 1})
+    honest = patterns.loudness(x[4:][y[4:] == 2], 2)[:, :2]
+    assert honest.mean(axis=0) == pytest.approx(0, abs=0.2)
+    assert honest.std(axis=0) == pytest.approx(1, abs=0.25)
+    assert (patterns.directions[:2] @ trigger).min() > 7  # of the 10 that is possible
+
+
+def test_without_spread_the_z_of_coins_is_scipys_g_test():
+    null = Null(np.array([0.1]), np.array([0.09]), np.array([1e-4]))
+    z = null.z(Scores.of(np.array([[50.0]]), np.array([[14.0]]), np.array([[14.0]])))
+    assert z**2 == pytest.approx(stats.power_divergence([14, 36], [5, 45], lambda_=0)[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("spread", [0.05, 0.5])
+def test_honest_scores_are_standard_at_every_size(rng, spread):
+    sizes = rng.choice([50, 200, 2000], 3000)
+    scores = coins(rng, 1 / (1 + np.exp(1 + spread * rng.normal(size=3000))), sizes)
+    z = Null.fit(scores, 0.2)[0].z(scores)[:, 0]
+    for size in (50, 200, 2000):
+        assert abs(z[sizes == size].mean()) < 0.2
+        assert 0.8 < z[sizes == size].std() < 1.2
+
+
+def test_a_third_of_outliers_do_not_move_the_null(rng):
+    poisoned = np.arange(300) < 100
+    null, ordinary = Null.fit(coins(rng, np.where(poisoned, 0.5, 0.1), np.full(300, 100)), 0.2)
+    assert null.mean == pytest.approx(0.1, abs=0.01)
+    assert not ordinary[poisoned].any()
+    assert ordinary[~poisoned].mean() > 0.95

@@ -1,0 +1,236 @@
+"""The linear method's verdict on made-up tables: invariants, detection and awkward cases."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.nodes import Nodes
+
+from flwr_robust import RobustFedAvg
+from flwr_robust.methods.linear import reference
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+class World:
+    """Gaussian classes. A trigger is a combination of values, none of which is rare alone."""
+
+    def __init__(self, seed=0, classes=5, width=64, apart=7.0):
+        self.rng = np.random.default_rng(seed)
+        self.means = self.rng.normal(size=(classes, width)) * apart / np.sqrt(2 * width)
+        self.trigger = self.rng.choice([-1.5, 1.5], width)
+
+    def client(self, size=30, *, flip=0.0, trigger=0.0, only=None, shares=None, style=0.0):
+        classes, width = self.means.shape
+        y = self.rng.choice(only or classes, size, p=shares)
+        x = self.means[y] + self.rng.normal(size=(size, width))
+        x += style * self.rng.normal(size=width)
+        flipped, marked = round(flip * size), round(trigger * size)
+        y[:flipped] = (y[:flipped] + 1) % classes
+        x[:marked] += self.trigger
+        y[:marked] = 1
+        return x, y
+
+    def clients(self, count, *arguments, **options):
+        return [self.client(*arguments, **options) for _ in range(count)]
+
+
+def screen(data, seed=0):
+    nodes = Nodes(data)
+    verdict = RobustFedAvg(seed=seed, expected_nodes=len(data)).screen(nodes)
+    return [nodes.judgement(verdict, i) for i in range(len(data))], verdict
+
+
+def removed(data):
+    return [i for i, client in enumerate(screen(data)[0]) if not client.trusted]
+
+
+@settings(max_examples=5)
+@given(seed=st.integers(0, 99), honest=st.integers(4, 30), size=st.integers(10, 60))
+def test_the_verdict_ignores_order_the_seed_and_the_names_of_classes(seed, honest, size):
+    world = World(seed)
+    data = [*world.clients(honest, size), world.client(size, flip=1), world.client(trigger=0.5)]
+    order, words = world.rng.permutation(len(data)), world.rng.permutation(list("qwert"))
+    disguised, _ = screen([(data[i][0], words[data[i][1]]) for i in order], seed + 1)
+    expected, _ = screen(data)
+    assert [c.status for c in disguised] == [expected[i].status for i in order]
+    assert [c.score for c in disguised] == pytest.approx(
+        [expected[i].score for i in order], abs=0.02
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 5, 100])
+@pytest.mark.parametrize("attack", [{"flip": 0.5}, {"trigger": 0.3}], ids=str)
+def test_exactly_the_poisoned_are_removed(classes, attack):
+    world = World(classes=classes)
+    assert removed(world.clients(6, 60, **attack) + world.clients(34, 60)) == [*range(6)]
+
+
+def test_two_attacks_at_once_each_get_their_own_reason():
+    world = World()
+    marked = [(x + world.trigger * (y == 1)[:, None], y) for x, y in world.clients(5, 60)]
+    found, _ = screen(world.clients(5, flip=1, only=[2]) + marked + world.clients(50, 60))
+    assert [c.trusted for c in found] == [False] * 10 + [True] * 50
+    assert {c.reason for c in found[:5]} == {"Its samples labelled 3 resemble class 2."}
+    assert {(c.code, c.classes) for c in found[5:10]} == {("pattern", ("1",))}
+    assert all(c.trusted == (c.score <= 1) == (max(c.position) <= 1) for c in found)
+
+
+def test_poison_that_outnumbers_the_honest_holders_of_its_class_is_still_the_odd_side():
+    world = World()
+    assert removed(world.clients(12, trigger=1) + world.clients(48)) == [*range(12)]
+
+
+def test_a_hidden_rare_class_is_caught_by_its_prevalence():
+    world = World(classes=2, apart=2)
+    (x, y), *honest = world.clients(10, 2000, shares=[0.98, 0.02])
+    found, _ = screen([(x, 0 * y), *honest])
+    assert [c.code for c in found] == ["prevalence"] + ["ordinary"] * 9
+
+
+def test_a_prevalence_that_the_inputs_bear_out_is_honest():
+    world = World(classes=2)
+    specialist = world.client(300, shares=[0.1, 0.9])
+    assert removed([specialist, *world.clients(9, 300, shares=[0.95, 0.05])]) == []
+
+
+def test_honest_clients_are_kept_whatever_their_size_style_and_classes():
+    world = World()
+    sizes = world.rng.lognormal(4, 1.5, 40).astype(int) + 1
+    mixes = [world.rng.permutation(5)[: 1 + i % 5].tolist() for i in range(40)]
+    data = [world.client(n, only=mix, style=0.2) for n, mix in zip(sizes, mixes, strict=True)]
+    assert removed(data) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_the_others_hardly_hold_accuse_nobody(seed):
+    world = World(seed, classes=30, width=300)
+    mixes = world.rng.dirichlet(np.full(30, 0.1), 12)
+    assert removed([world.client(300, shares=mix) for mix in mixes]) == []
+
+
+def test_a_site_that_oversamples_a_few_rows_carries_no_pattern():
+    world = World(width=400)
+    x, y = world.client(200)
+    repeats = np.r_[np.flatnonzero(y != 1), np.tile(np.flatnonzero(y == 1)[:8], 20)]
+    assert removed([(x[repeats], y[repeats]), *world.clients(9, 200)]) == []
+
+
+def test_a_site_that_differs_trains_with_a_note_unless_its_labels_are_wrong():
+    world = World()
+    data = [world.client(300, style=0.5, flip=0.5), world.client(300, style=0.5)]
+    found, _ = screen(data + world.clients(8, 300))
+    assert [c.code for c in found] == ["wrong-labels", "different"] + ["ordinary"] * 8
+    assert found[1].trusted
+
+
+def test_a_difference_can_be_certain_and_yet_too_small_to_matter():
+    world = World(width=8, apart=9)
+    honest = world.clients(5, 10_000)
+    assert removed([world.client(10_000, flip=0.01), *honest]) == []
+    assert removed([world.client(10_000, flip=0.2), *honest]) == [0]
+
+
+def test_wrong_labels_at_a_clients_detectable_share_are_caught():
+    caught = []
+    for seed in range(20):
+        world = World(seed, classes=2 + seed % 4, width=10, apart=2 + seed % 3)
+        (x, y), *others = data = world.clients(8, 150)
+        wrong = np.arange(150) < 150 * screen(data)[0][0].detectable
+        caught.append(0 in removed([(x, (y + wrong) % len(world.means)), *others]))
+    assert np.mean(caught) >= 0.85
+
+
+def test_more_samples_reach_further():
+    world = World(apart=3)
+    found, _ = screen([world.client(20), world.client(500), *world.clients(10, 100)])
+    assert found[1].detectable < 0.4 < found[0].detectable
+
+
+def unrelated_tokens(world):
+    return [(world.rng.integers(5000, size=(80, 20)), y) for _, y in world.clients(10, 80)]
+
+
+def another_spelling(world):
+    words = np.array([["B", "M"], ["benign", "malignant"]])
+    return [(x, words[min(i, 1)][y]) for i, (x, y) in enumerate(world.clients(6, 100))]
+
+
+def a_class_of_its_own(world):
+    x, y = world.client(100)
+    return [(x, y * 0 + 7), *world.clients(6, 100)]
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (unrelated_tokens, "how little the inputs tell"),
+        (another_spelling, "spell their labels alike"),
+        (a_class_of_its_own, "too few other clients hold its classes"),
+    ],
+)
+def test_what_cannot_be_judged_trains_and_says_so(make, cause):
+    (first, *_), verdict = screen(make(World(classes=2)))
+    assert (first.trusted, first.code, first.detectable) == (True, "unjudged", None)
+    assert cause in first.reason
+    assert "could not be judged" in verdict.warnings[0]
+    assert "could not be judged" in verdict.table().splitlines()[0]
+
+
+@pytest.mark.parametrize(("copies", "others"), [(8, 0), (8, 12), (3, 0)])
+def test_copies_are_judged_rightly_with_a_warning(copies, others):
+    world = World()
+    x, y = world.client(100)
+    found, verdict = screen([(x, (y + 1) % 5), *[(x, y)] * copies, *world.clients(others, 100)])
+    assert [c.trusted for c in found] == [False] + [True] * (copies + others)
+    assert any("copies of the same data" in warning for warning in verdict.warnings)
+
+
+def test_copies_of_poison_have_one_vote():
+    world = World()
+    data = [world.client(100, flip=1)] * 9 + world.clients(11, 100)
+    assert removed(data) == [*range(9)]
+
+
+def test_a_large_federation_is_judged_by_a_sample_of_itself(monkeypatch):
+    monkeypatch.setattr(reference, "MAX_CLIENTS", 40)
+    world = World()
+    nodes = Nodes(world.clients(20, flip=1) + world.clients(100))
+    verdict = RobustFedAvg(seed=0, expected_nodes=120).screen(nodes)
+    assert nodes.untrusted(verdict) == set(range(20))
+    assert len(nodes.received["get_properties"]) == 2 * 120 + 2 * 40
+
+
+@pytest.mark.parametrize(
+    ("attack", "count"), [({}, 30), ({"flip": 1}, 1), ({"trigger": 0.5}, 1), ({"trigger": 0.5}, 30)]
+)
+def test_late_nodes_are_judged_and_cannot_outvote_the_others(attack, count):
+    world = World()
+    nodes = Nodes([*world.clients(count, 60, **attack), *world.clients(13, 60)])
+    nodes.offline = set(range(count + 1))
+    strategy = RobustFedAvg(seed=0, expected_nodes=12)
+    strategy.screen(nodes)
+    nodes.offline = set()
+    verdict = strategy.screen(nodes)
+    assert len(verdict.clients) == count + 13
+    assert nodes.untrusted(verdict) == (set(range(count)) if attack else set())
+    assert nodes.judgement(verdict, count).detectable < 0.5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda world: [world.client()] * 8,
+        lambda world: world.clients(12, only=[3]),
+        lambda world: world.clients(30, 1),
+        lambda world: world.clients(3, 2),
+        lambda world: [world.client(only=[label]) for label in range(5)],
+        lambda world: [(0 * x, y) for x, y in world.clients(12)],
+        lambda world: [(x[:, 0], y) for x, y in world.clients(12)],
+        lambda world: [(x.reshape(-1, 1, 1, 64), y) for x, y in world.clients(5)],
+    ],
+    ids=["identical", "one class", "one sample", "tiny", "disjoint", "blank", "a column", "a line"],
+)
+def test_awkward_federations_lose_nobody(make):
+    found, _ = screen(make(World()))
+    assert all(np.isfinite(client.score) and client.trusted for client in found)
