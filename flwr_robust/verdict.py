@@ -50,6 +50,7 @@ DIFFERENT = Reason(
     "if {share:.0%} were wrong.",
 )
 
+BLIND_SHARE = 0.1
 BLIND_SPOT = (
     "A tenth of the data or more could not be judged, and may hold poison unseen. Each such "
     "client's reason says why. It helps to spell labels alike everywhere, to pass `features` that "

@@ -2,11 +2,17 @@
 
 from statistics import median_high
 
-from flwr_robust.verdict import DIFFERENT, UNJUDGED, ClientVerdict, Verdict, unjudged_share
+from flwr_robust.verdict import (
+    BLIND_SHARE,
+    DIFFERENT,
+    UNJUDGED,
+    ClientVerdict,
+    Verdict,
+    unjudged_share,
+)
 
 NOTES = (UNJUDGED.code, DIFFERENT.code)
 """The codes of clients that train, but with a note beside their status."""
-BLIND_SHARE = 0.1
 
 
 def status_of(client: ClientVerdict) -> str:

@@ -19,6 +19,7 @@ from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
 from flwr_robust.server.transport import Transport, await_nodes, quorum
 from flwr_robust.verdict import (
+    BLIND_SHARE,
     BLIND_SPOT,
     EXCLUDED,
     ClientVerdict,
@@ -283,7 +284,9 @@ class Screener:
             epsilon=epsilon_of(most_spent, state.delta) if state.delta else None,
             delta=state.delta,
             threshold=state.threshold,
-            warnings=(BLIND_SPOT, *warnings) if unjudged_share(clients) >= 0.1 else warnings,
+            warnings=(BLIND_SPOT, *warnings)
+            if unjudged_share(clients) >= BLIND_SHARE
+            else warnings,
             clients=clients,
         )
         self.weights = self.policy.weights(self.verdict.clients)

@@ -7,17 +7,18 @@ from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import build_model
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import decayed
-from flwr_robust.methods.linear.answers import class_sums
+from flwr_robust.methods.linear import features
 
 LEARNING_RATE = 0.5
 
 
 def bare_loop(settings: Settings, data_dir: str) -> dict[str, float]:
-    """Compute every client's feature sums, then average the honest clients' gradient steps."""
+    """Compute every client's features, then average the honest clients' gradient steps."""
     federation = Federation.load(settings, data_dir)
-    for x, y, _ in federation:
-        inputs = torch.from_numpy((x - x.mean()) / x.std())
-        class_sums([(inputs, torch.from_numpy(y))], federation.num_classes, settings.seed)
+    for x, _, _ in federation:
+        images = torch.from_numpy((x - x.mean()) / x.std())
+        features.content(images)
+        features.texture(images, features.power(images) / len(images))
 
     model = build_model(settings, federation.dataset)
     parameters, poisoned = list(model.parameters()), federation.poisoned

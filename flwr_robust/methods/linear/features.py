@@ -82,7 +82,7 @@ def _gradients(images: Tensor) -> Tensor:
 
 def _unit(rows: Tensor) -> Tensor:
     """Scale each row to a mean square of 1, unless it is all but zero."""
-    return functional.normalize(rows, eps=1e-2) * rows.shape[1] ** 0.5
+    return functional.normalize(rows, eps=1e-2) * math.sqrt(rows.shape[1])
 
 
 @lru_cache(maxsize=2)
@@ -106,9 +106,8 @@ def _spectrum(images: Tensor) -> Tensor:
 @lru_cache(maxsize=8)
 def _cosines(size: int, device: torch.device) -> Tensor:
     steps = torch.arange(size)
-    return functional.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)).to(
-        device
-    )
+    cosines = torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)
+    return functional.normalize(cosines).to(device)
 
 
 def _narrow(rows: Tensor, width: int) -> Tensor:

@@ -74,11 +74,11 @@ class Groups:
 
     @cached_property
     def vote(self) -> Array:
-        """Likewise, but a client that has poured its samples into one class has little say in it."""
+        """Likewise, but a client that has poured its samples into one class has little say."""
         return self._shared_out(capped(contrast_weights(self.cells)))
 
     def class_means(self, weights: Array, classes: int) -> tuple[Array, Array]:
-        """Return each class's mean, and its variance as a multiple of a sample's, or 0 if unheld."""
+        """Return each class's mean, and its variance relative to a sample's, or 0 if unheld."""
         shares = weights / np.maximum(np.bincount(self.label, weights)[self.label], 1e-30)
         where = (self.label, np.arange(len(shares)))
         averaging = sparse.csr_array((shares, where), (classes, len(shares)), np.float32)
@@ -154,7 +154,7 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
     usual = np.median(lengths) + 1e-6
     residuals /= np.maximum(lengths, usual)[:, None]  # so that no group picks a direction alone
     whitening = _Whitening(residuals, groups.label)
-    held = np.flatnonzero(error)
+    held: list[int] = np.flatnonzero(error).tolist()
 
     found = []
     for label in held if len(held) > 1 else ():

@@ -53,7 +53,7 @@ class Grouping:
         rows = np.searchsorted(groups, self._groups(np.array([*self._sums])))
         for row, total in zip(rows, self._sums.values(), strict=True):
             sums[row] += total
-        means = (sums / counts[:, None]).astype(dtype)
+        means: Array = (sums / counts[:, None]).astype(dtype)
         return GroupMeans(labels=groups // self._most, counts=counts, means=means)
 
     def halves(self, half: int) -> Array:

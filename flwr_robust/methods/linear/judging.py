@@ -1,4 +1,4 @@
-"""Five tests on the clients' tallies. A client's score is its highest, and removes it above 1."""
+"""Six tests on the clients' tallies. A client's score is its highest, and removes it above 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from flwr_robust.schema import Array
 
 
 class Test(NamedTuple):
-    """`spread` is the prior for `Null.spread`. An effect below `least` is never grounds to remove."""
+    """`spread` is the prior for `Null.spread`. An effect below `least` removes nobody."""
 
     spread: float
     least: float
@@ -151,7 +151,7 @@ class Standard:
         return standard, ordinary
 
     def evidence(self, tallies: Tallies) -> dict[str, tuple[Array, Array, Array]]:
-        """Return for each test where it applies, the z, and the effect as a multiple of the least."""
+        """Return for each test where it applies, the z, and the effect relative to the least."""
         nulls, doubt, prevalence = self.nulls, tallies.doubt, tallies.prevalence
         gap = np.maximum(self.wrong - nulls["class"].mean, 0.02)
         confused, mean_gap = (

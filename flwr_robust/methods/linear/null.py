@@ -61,7 +61,7 @@ class Null:
         z = cls(*_moments(scores, sizes), np.array(prior_spread)).z(scores)
         ranked = np.sort(np.where(held, z, np.inf), axis=0)
         lowest = np.ceil(START * holders).astype(int) - 1
-        weights = 1.0 * (held & (z <= np.take_along_axis(ranked, lowest[None], 0)))
+        weights: Array = 1.0 * (held & (z <= np.take_along_axis(ranked, lowest[None], 0)))
         outliers = np.full(len(holders), START)
         for step in range(STEPS):
             null = cls._of(scores, sizes, weights, prior_spread)
