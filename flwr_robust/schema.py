@@ -2,24 +2,20 @@
 
 import hashlib
 import math
-import re
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from flwr_robust.errors import DataError
+from flwr_robust.labels import MAX_LABELS, ODD_LABELS, absurd_labels, ignored_labels, ordered
 from flwr_robust.verdict import Reason
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-
-MAX_LABELS = 10_000
 MAX_LABEL_LENGTH = 200
 MAX_COLUMNS = 65_536
 MAX_SAMPLE_SIZE = 2**24
@@ -35,16 +31,14 @@ OTHER_FEATURES = Reason(
     "Its `features` module differs from most nodes'; load the same weights on all.",
 )
 ODD_VALUES = Reason(
-    "absurd-values", "Its values are of absurd magnitude: {ratio:.3g} times the usual."
+    "absurd-values", "Its values are of absurd magnitude: {ratio:.3g} times the usual{where}."
 )
 ODD_COLUMN = Reason(
-    "absurd-column", "Column {column!r} is of absurd magnitude: {ratio:.3g} times the usual."
-)
-ODD_LABELS = Reason(
-    "absurd-labels", "It has absurd labels, unlike the other clients' classes: {labels}."
+    "absurd-column", "Column {column!r} is of absurd magnitude: {ratio:.3g} times the usual{where}."
 )
 
-_INTEGER = re.compile(r"-?[0-9]{1,40}")  # labels travel as text, be they numbers or words
+MOST_IGNORED = 0.2
+"""The share of a client's records that may lack a class, unless that is usual among the rest."""
 
 
 def count_scales(shape: tuple[int, ...]) -> int:
@@ -85,6 +79,8 @@ class Outline(Protocol):
     def examples(self) -> int: ...
     @property
     def fingerprint(self) -> str: ...
+    @property
+    def ambiguous(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +93,23 @@ class Description:
     mean: Array
     spread: Array
     embedding: str = ""
+    pairing: str = ""
+    """A digest of which inputs go with which label."""
+    firsts: tuple[int, ...] = ()
+    """The first record with each label, so that a reason can name it."""
+    peaks: tuple[int, ...] = ()
+    """Likewise, the record with each column's largest value."""
+    ambiguous: bool = False
+    """Whether its labels were taken from the second of more than two fields."""
 
     def __post_init__(self) -> None:
         _check_layout(self.shape, self.labels, self.mean, self.spread)
         if len(self.counts) != len(self.labels) or not all(0 < n < 2**40 for n in self.counts):
             raise DataError("every label needs a positive count")
+        if len(self.firsts) not in (0, len(self.labels)) or len(self.pairing) > 16:
+            raise DataError("its first records or its digest do not fit its labels")
+        if len(self.peaks) not in (0, len(self.mean)):
+            raise DataError("its largest records do not fit its columns")
 
     @property
     def examples(self) -> int:
@@ -109,10 +117,21 @@ class Description:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest that recognises the same data when they return under another id or name."""
+        """A digest that recognises the same data when they return under another id or name.
+
+        It begins with the fingerprint that a verdict of version 1 holds, which lacks `pairing`.
+        """
         digest = hashlib.sha256(repr(sorted(zip(self.labels, self.counts, strict=True))).encode())
         digest.update(np.array([self.mean, self.spread], dtype=np.float32).tobytes())
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:16] + self.pairing
+
+    def count(self, labels: Collection[str]) -> int:
+        """Return how many records have one of these labels."""
+        return sum(n for label, n in zip(self.labels, self.counts, strict=True) if label in labels)
+
+    def first_with(self, label: str) -> str:
+        """Return words that name the first record with this label, if it is known."""
+        return f", as in record {self.firsts[self.labels.index(label)]}" if self.firsts else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +156,20 @@ class Schema:
         reason = _other_layout(client, self.shape, self.embedding)
         if reason or not isinstance(client, Description):  # noisy outlines tell no more
             return reason
-        held = dict.fromkeys("abc", self.labels) | {"late": client.labels}  # a settled majority
-        return _absurd_magnitude(client, self.centre, self.scale) or absurd_labels(held).get("late")
+        strays = _label_misfits({"late": client}, self._majority)
+        return _absurd_magnitude(client, self.centre, self.scale) or strays.get("late")
 
     def including(self, labels: Iterable[str]) -> "Schema":
-        """Return the schema with any new labels appended, so that no class changes its index."""
-        new = sorted(set(labels) - set(self.labels))
-        return replace(self, labels=(*self.labels, *new)[:MAX_LABELS])
+        """Return the schema with any new classes appended, so that no class changes its index."""
+        new = set(labels) - set(self.labels)
+        if new:
+            new -= ignored_labels(self._majority | {"late": new})
+        return replace(self, labels=(*self.labels, *sorted(new))[:MAX_LABELS])
+
+    @property
+    def _majority(self) -> dict[str, Collection[str]]:
+        """Stands for the clients that settled the classes."""
+        return dict.fromkeys("abc", self.labels)
 
 
 def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Reason]]:
@@ -160,14 +186,14 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Re
     for node, client in fitting().items():
         if reason := _absurd_magnitude(client, centre, scale):
             misfits[node] = reason
-    misfits |= absurd_labels({node: client.labels for node, client in fitting().items()})
+    misfits |= _label_misfits(fitting(), {})
 
     clients = fitting().values()
     if not clients:
         raise DataError("no two clients' data look alike; check that all prepare them the same way")
-    labels = vocabulary(
-        [client.labels for client in clients], sum(client.examples for client in clients)
-    )
+    ignored = ignored_labels({node: client.labels for node, client in fitting().items()})
+    classes = [set(client.labels) - ignored for client in clients]
+    labels = vocabulary(classes, sum(client.examples for client in clients))
     return Schema(shape, labels, *_scales(clients), embedding), misfits
 
 
@@ -208,10 +234,12 @@ def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> Reaso
     ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
     largest = ratios.max()
     huge = largest > ABSURD_OVERALL and np.median(ratios) > ABSURD_OVERALL  # the median is slow
+    column = int(ratios.argmax())
+    where = f", most of all in record {client.peaks[column]}" if client.peaks else ""
     if huge or largest < 1 / ABSURD_OVERALL:
-        return ODD_VALUES.of(ratio=np.median(ratios))
+        return ODD_VALUES.of(ratio=np.median(ratios), where=where if huge else "")
     if largest > ABSURD_COLUMN:
-        return ODD_COLUMN.of(column=int(ratios.argmax()), ratio=largest)
+        return ODD_COLUMN.of(column=column, ratio=largest, where=where)
     return None
 
 
@@ -223,67 +251,25 @@ def vocabulary(held: Iterable[Collection[str]], examples: int) -> tuple[str, ...
             f"{examples:,} samples have {len(labels):,} different labels, like a regression "
             f"target; bin them into classes, {MAX_LABELS:,} at most"
         )
-    numbers = {label for label in labels if _INTEGER.fullmatch(label)}
-    return (*sorted(sorted(numbers), key=int), *sorted(labels - numbers))
+    return ordered(labels)
 
 
-def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
-    """Return a reason for each client whose labels cannot be among the others' classes.
-
-    Rarity is not absurd: a class may belong to a single client.
-    """
-    holders = Counter(label for client in held.values() for label in client)
-    numbers = {label: int(label) for label in holders if _INTEGER.fullmatch(label)}
-    numeric = [
-        [numbers[label] for label in client]
-        for client in held.values()
-        if all(label in numbers for label in client)
-    ]
-    if len(numeric) > 2 * len(held) / 3:
-        high = _highest_plausible(numeric)
-        low = -_highest_plausible([[-label for label in client] for client in numeric])
-        from_zero = len(holders) > 2 and np.median([float(min(c)) for c in numeric]) >= 0
-        absurd = {
-            label
-            for label, count in holders.items()
-            if label not in numbers
-            or not low <= numbers[label] <= high
-            or (from_zero and _is_marker(numbers[label], count, len(held)))
-        }
-        allowance = 0
-    else:
-        absurd = {label for label, count in holders.items() if count == 1}
-        usual = np.median([len(client) for client in held.values()] or [0])
-        allowance = max(10, len(holders) - len(absurd), 10 * int(usual))
-
-    strays = {node: sorted(absurd.intersection(client)) for node, client in held.items()}
+def _label_misfits(
+    clients: Mapping[str, Description], settled: Mapping[str, Collection[str]]
+) -> dict[str, Reason]:
+    """Return a reason for each client with absurd labels, other than a few that mark no class."""
+    held = {**settled, **{node: client.labels for node, client in clients.items()}}
+    reasons = unexcused = absurd_labels(held)
+    if ignored := ignored_labels(held).difference(*settled.values()):
+        classes = {node: rest for node, own in held.items() if (rest := set(own) - ignored)}
+        reasons = absurd_labels(classes)
+        for node, client in clients.items():
+            share = client.count(ignored) / client.examples
+            if share == 1 or (share > MOST_IGNORED and node in unexcused):
+                marks = sorted(ignored.intersection(client.labels))
+                reasons[node] = ODD_LABELS.of(labels=", ".join(marks), first=marks[0])
     return {
-        node: ODD_LABELS.of(labels=", ".join(labels[:5]))
-        for node, labels in strays.items()
-        if len(labels) > allowance
+        node: reason.of(where=clients[node].first_with(reason.details["first"]))
+        for node, reason in reasons.items()
+        if node in clients
     }
-
-
-def _highest_plausible(clients: list[list[int]]) -> int:
-    """Go up through the clients' highest labels, and stop at a leap that no class would make.
-
-    Where nearly every number so far is a class, the list of classes looks complete. Otherwise
-    it has a long tail, and anything that could number a class is plausible.
-    """
-    labels = sorted({label for client in clients for label in client})
-    highest = sorted(max(client) for client in clients)
-    bottom = sorted(min(client) for client in clients)[len(clients) // 3]
-    usual = highest[2 * len(highest) // 3 :]
-    for top, following in pairwise([*usual, math.inf]):
-        complete = bisect_right(labels, top) - bisect_left(labels, bottom) >= 0.9 * (
-            top - bottom + 1
-        )
-        limit = 3 * abs(top) + 10 if complete else max(MAX_LABELS, 100 * abs(top))
-        if following > limit:
-            break
-    return int(limit)
-
-
-def _is_marker(label: int, holders: int, clients: int) -> bool:
-    """Among classes numbered from zero, a negative label that few hold marks a missing one."""
-    return label < 0 and holders < max(3, clients / 10)

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flwr_robust import DataError
-from flwr_robust.schema import Description, absurd_labels, agree, vocabulary
+from flwr_robust.labels import absurd_labels
+from flwr_robust.schema import Description, agree, vocabulary
 from flwr_robust.server.policy import training_weights
 
 DIGITS = [str(label) for label in range(10)]

@@ -1,15 +1,18 @@
 """Answering screening's requests from a client's training data, as far as its privacy allows."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from logging import ERROR
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from flwr.common import log
 
 from flwr_robust.data.options import ClientOptions, Node
-from flwr_robust.errors import DataError, explain
+from flwr_robust.errors import DataError, ScreeningError, explain
 from flwr_robust.methods import find_answers
 from flwr_robust.privacy.accounting import Ledger, cost_of
-from flwr_robust.privacy.public_schema import LABEL_RANGE, NoisyOutline
+from flwr_robust.privacy.public_schema import LABEL_RANGE
 from flwr_robust.protocol.describe import (
     Describe,
     DescribePrivately,
@@ -26,12 +29,20 @@ from flwr_robust.protocol.wire import (
     encode,
 )
 
+if TYPE_CHECKING:
+    from flwr_robust.data.node_data import NodeData
+
 _INTRODUCTIONS: dict[object, type[Request[Any]]] = {
     request.__name__: request for request in (Describe, DescribePrivately)
 }
 
 WEAKEST = 16, 1e-5
 """The largest epsilon, at this delta, that counts as protection where a node has no budget."""
+
+INSEPARABLE = (
+    "privacy needs each sample read exactly once, which a stream, ready-made batches or an "
+    "unknown sampler cannot ensure; have `data` return arrays, or a Dataset or Subset with indices"
+)
 
 
 def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -> Payload:
@@ -46,25 +57,24 @@ def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -
     except DataError as error:
         raise DataError(f"cannot read the screening request: {error}") from error
     protected = request.release is not None or isinstance(request, DescribePrivately)
-    if objection := _objection(request, node, options, protected=protected):
-        return encode(Refusal(name=node.name, reason=objection, unfit=False))
-    try:
-        return encode(_answer(request, node, options, protected=protected))
-    except DataError as error:
-        reason = "its data are unfit, and the details are private" if protected else explain(error)
-        return encode(Refusal(name=node.name, reason=reason[:1000]))
+    ledger = Ledger.configured(node.config)
+    if objection := _objection(request, node, options, ledger, protected=protected):
+        return _declined(node, objection)
+    return _answer(request, node, options, ledger, protected=protected)
 
 
 def _objection(
-    request: Request[Any], node: Node, options: ClientOptions, *, protected: bool
+    request: Request[Any],
+    node: Node,
+    options: ClientOptions,
+    ledger: Ledger | None,
+    *,
+    protected: bool,
 ) -> str | None:
-    """Return why the node's privacy forbids an answer, or else charge it to the ledger."""
-    ledger = Ledger.configured(node.config)
-    if not protected and ledger:
-        return "it has a privacy budget; set screen_epsilon on the server"
+    """Return why the node's privacy forbids this kind of request, if it does."""
     release = request.release
     if ledger:
-        return ledger.charge(release.cost, release.still_to_come) if release else None
+        return None if protected else "it has a privacy budget; set screen_epsilon on the server"
     if options.allow_unprotected:
         return None
     if not protected and node.has_privacy_mods:
@@ -82,29 +92,67 @@ def _objection(
 
 
 def _answer(
-    request: Request[Any], node: Node, options: ClientOptions, *, protected: bool
-) -> Packet:
+    request: Request[Any],
+    node: Node,
+    options: ClientOptions,
+    ledger: Ledger | None,
+    *,
+    protected: bool,
+) -> Payload:
+    """The only way from a node's data to the server. No `protected` failure leaves in words."""
     # A SuperNode starts a process for each message, and training may have no use for torch.
     from flwr_robust.data.node_data import NodeData, pick_device
     from flwr_robust.data.pretrained import load_features
+    from flwr_robust.data.sources import is_separable
+
+    device, features = pick_device(options.device), load_features(options.features)
+    least = 1 if protected else options.min_class_count  # or one sample could reveal several
+    release = request.release
+    try:
+        with _discreetly(protected):
+            data = NodeData(
+                node.load(), device, features, options.columns, least, options.batch_size
+            )
+            if protected and not is_separable(data.data):
+                return _declined(node, INSEPARABLE)
+        if ledger and release and (excess := ledger.charge(release.cost, release.still_to_come)):
+            return _declined(node, excess)
+        with _discreetly(protected):
+            return encode(_reply(request, node, options, data))
+    except DataError as error:
+        return encode(Refusal(name=node.name, reason=explain(error)[:1000]))
+
+
+def _reply(request: Request[Any], node: Node, options: ClientOptions, data: "NodeData") -> Packet:
     from flwr_robust.privacy.noise import Noise
 
-    data = NodeData(
-        node.load(),
-        pick_device(options.device),
-        load_features(options.features),
-        options.columns,
-        1 if protected else options.min_class_count,  # or one sample could reveal several
-        options.batch_size,
-    )
     noise = Noise(request.release.sigma, node.entropy) if request.release else None
     if isinstance(request, Describe):
         if noise:
             raise ValueError("Describe has no form with noise")
         return Introduction(name=node.name, data=data.describe())
     if isinstance(request, DescribePrivately):
-        shape, counts = data.label_counts(LABEL_RANGE if noise else 0)
-        outline = NoisyOutline(shape, data.embedding, noise.add(counts) if noise else np.zeros(0))
+        outline = data.count_labels(LABEL_RANGE if noise else 0)
+        if noise:
+            outline = replace(outline, counts=noise.add(outline.counts))
         return PrivateIntroduction(name=node.name, data=outline)
     _, answers = find_answers(type(request).__name__)
     return answers.answer(request, data, options, noise)
+
+
+@contextmanager
+def _discreetly(protected: bool) -> Iterator[None]:
+    """Keep a failure's words in the node's own log."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if not protected:
+            raise
+        log(ERROR, "Private screening failed, and the server is not told why", exc_info=error)
+        if isinstance(error, DataError):
+            raise DataError("its data are unfit, and the details are private") from None
+        raise ScreeningError("the details are private; see the node's own log") from None
+
+
+def _declined(node: Node, reason: str) -> Payload:
+    return encode(Refusal(name=node.name, reason=reason, unfit=False))

@@ -11,7 +11,7 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust._flower import has_privacy_mods, lifespan
 from flwr_robust.client.answers import respond
-from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.data.options import ClientOptions, Columns, Node
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
 
@@ -28,7 +28,7 @@ def screenable(
     data: Callable[[Context], TrainingData],
     features: torch.nn.Module | str | os.PathLike[str] | None = None,
     discriminator: NetworkFactory | None = None,
-    columns: tuple[str, str] | None = None,
+    columns: Columns | None = None,
     min_class_count: int = 1,
     allow_unprotected: bool = False,
     batch_size: int = 256,
@@ -44,7 +44,7 @@ def screenable(
         features: Embeds inputs before screening, the same on every node: a frozen module, or the
             name or folder of a pretrained image model, such as `timm/resnet18.a1_in1k`.
         discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
-        columns: The keys of the input and the label in dict batches, if they are unusual.
+        columns: The keys of the input and the label in dicts, or their positions in tuples.
         min_class_count: Classes with fewer samples are withheld, and so go unscreened.
         allow_unprotected: Answer without noise although the app uses Flower's privacy mods.
         batch_size: How many samples are processed at once. A DataLoader keeps its own.

@@ -11,10 +11,16 @@ import numpy as np
 import torch
 from torch.nn.functional import layer_norm
 
+from flwr_robust.data.batch import Batch
+from flwr_robust.data.options import Columns
+from flwr_robust.data.outline import describe
 from flwr_robust.data.pretrained import Pretrained
-from flwr_robust.data.sources import TrainingData, read_batches
+from flwr_robust.data.separate import embed_separately
+from flwr_robust.data.sources import TrainingData, Unreadable, read, read_strictly
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.schema import MAX_LABELS, MAX_MAGNITUDE, Array, Description, Schema, count_scales
+from flwr_robust.labels import is_marker
+from flwr_robust.privacy.public_schema import NoisyOutline
+from flwr_robust.schema import Array, Description, Schema
 
 Batches: TypeAlias = Iterable[tuple[torch.Tensor, torch.Tensor]]
 """Standardised inputs and class indices."""
@@ -25,75 +31,81 @@ CLIP = 8.0
 
 @dataclass(frozen=True)
 class NodeData:
-    """Reads `data` in minibatches, so that any local size fits."""
+    """Reads each record of `data` once, in index order, in minibatches so that any size fits."""
 
     data: TrainingData
     device: torch.device
     features: torch.nn.Module | None = None
-    columns: tuple[str, str] | None = None
+    columns: Columns | None = None
     min_class_count: int = 1
     batch_size: int = 256
 
     def describe(self) -> Description:
         """Return the outline of the data, in one pass."""
-        counts: Counter[str] = Counter()
-        shapes: set[tuple[int, ...]] = set()
-        seen, mean, squares = 0, np.zeros(1), np.zeros(1)
-        for inputs, labels in self.embedded():
-            shapes.add(shape := tuple(inputs.shape[1:]))
-            if len(shapes) > 1:
-                raise DataError(f"the samples are misshapen: {sorted(shapes)}; give all one shape")
-            counts.update(labels)
-            if len(counts) > MAX_LABELS:
-                raise DataError(f"the labels are absurd: there are over {MAX_LABELS:,} classes")
-            values = inputs.cpu().double().numpy().reshape(-1, count_scales(shape))
-            _check_values(values)
-            # Chan's update, which stays accurate where the mean dwarfs the spread.
-            shift, total = values.mean(axis=0) - mean, seen + len(values)
-            squares = squares + len(values) * (values.var(axis=0) + shift**2 * seen / total)
-            mean, seen = mean + shift * len(values) / total, total
-        held = tuple(sorted(counts))
-        sizes = tuple(counts[label] for label in held)
-        spread = np.sqrt(squares / seen)
-        return Description(shapes.pop(), held, sizes, mean, spread, self.embedding)
+        embedded = ((batch, self._embed(batch.inputs)) for batch in self._shown())
+        return describe(embedded, self.embedding)
 
     def batches(self, schema: Schema) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Yield standardised float32 inputs and class indices, on the device.
 
         Images come as (samples, channels, height, width), and tables as (samples, columns).
+        Withheld classes are left out, and so are records whose label marks them as having none.
         """
+        return ((inputs, classes) for _, inputs, classes in self.positioned(schema))
+
+    def positioned(self, schema: Schema) -> Iterator[tuple[Array, torch.Tensor, torch.Tensor]]:
+        """Yield `batches`, each after its samples' indices in the user's arrays or dataset."""
         index = {label: position for position, label in enumerate(schema.labels)}
-        for inputs, labels in self.embedded():
-            if inputs.shape[1:] != schema.shape or not index.keys() >= set(labels):
+        for whole in self._shown():
+            batch = whole.only([label in index or not is_marker(label) for label in whole.labels])
+            if not batch.labels:
+                continue
+            inputs = self._embed(batch.inputs)
+            if inputs.shape[1:] != schema.shape or not index.keys() >= set(batch.labels):
                 raise DataError("the data changed during screening; keep them fixed until it ends")
-            classes = torch.tensor([index[label] for label in labels], device=self.device)
-            yield standardise(inputs.to(self.device), schema), classes
+            classes = torch.tensor([index[label] for label in batch.labels], device=self.device)
+            yield batch.positions, standardise(inputs.to(self.device), schema), classes
 
     def lenient_batches(self, schema: Schema) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Like `batches`, but no sample can cause an error, which would reveal it.
+        """Like `batches`, but no record can affect another or cause an error, which would show.
 
-        An unknown label is class -1, and non-finite values are zero.
+        Non-finite values are zero. A record that is unreadable or misshapen, or whose label is
+        unknown, is of class -1.
         """
+        return ((inputs, classes) for _, inputs, classes in self.lenient_positioned(schema))
+
+    def lenient_positioned(
+        self, schema: Schema
+    ) -> Iterator[tuple[Array, torch.Tensor, torch.Tensor]]:
+        """Yield `lenient_batches`, each after its samples' indices."""
         index = {label: position for position, label in enumerate(schema.labels)}
-        for inputs, labels in self.embedded():
-            if inputs.shape[1:] != schema.shape:
-                raise DataError("the samples are misshapen")
+        for batch in self._separate():
+            positions = batch.positions if isinstance(batch, Batch) else np.array([batch.position])
+            if isinstance(batch, Batch) and batch.inputs.shape[1:] == schema.shape:
+                inputs, labels = batch.inputs, [index.get(label, -1) for label in batch.labels]
+            else:
+                inputs, labels = torch.zeros(len(positions), *schema.shape), [-1] * len(positions)
             values = inputs.to(self.device).double().nan_to_num(0, 0, 0)
             if schema.per_sample:
                 values = layer_norm(values, schema.shape, eps=1e-30).nan_to_num(0, 0, 0)
-            classes = torch.tensor([index.get(label, -1) for label in labels], device=self.device)
-            yield standardise(values, schema).nan_to_num(0), classes
+            classes = torch.tensor(labels, device=self.device)
+            yield positions, standardise(values, schema).nan_to_num(0), classes
 
-    def label_counts(self, size: int) -> tuple[tuple[int, ...], Array]:
-        """Return the shape of a sample, and how many have each label from 0 to `size` - 1."""
-        index = {str(label): label for label in range(size)}
-        counts = np.zeros(size)
-        for inputs, labels in self.embedded():
-            shape = tuple(inputs.shape[1:])
-            if not size:
-                break
-            np.add.at(counts, [index[label] for label in labels if label in index], 1)
-        return shape, counts
+    def count_labels(self, size: int) -> NoisyOutline:
+        """Return the layout of most records and, still exact, the counts of labels below `size`."""
+        layouts: Counter[tuple[tuple[int, ...], bool]] = Counter()
+        labels: Counter[str] = Counter()
+        for batch in self._separate():
+            if isinstance(batch, Batch):
+                layouts[tuple(batch.inputs.shape[1:]), batch.ambiguous] += len(batch.labels)
+                labels.update(batch.labels)
+            else:
+                layouts[(), False] += 1
+        [((shape, ambiguous), count)] = layouts.most_common(1)
+        if not shape or 2 * count <= layouts.total():
+            raise DataError("most records are unreadable or differ in shape; give all one shape")
+        counts = np.array([labels[str(label)] for label in range(size)], dtype=float)
+        return NoisyOutline(shape, self.embedding, counts, ambiguous)
 
     @property
     def embedding(self) -> str:
@@ -107,16 +119,15 @@ class NodeData:
             digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def embedded(self) -> Iterator[tuple[torch.Tensor, list[str]]]:
-        """Yield inputs, after `features` but not standardised, and their labels as text."""
+    def _shown(self) -> Iterator[Batch]:
+        """Yield the records that `min_class_count` does not withhold."""
         empty = True
-        for inputs, labels in self._read():
+        for batch in read_strictly(self.data, self.batch_size, self.columns):
             if self.min_class_count > 1:
-                shown = np.isin(labels.astype(str), self._shown_labels)
-                inputs, labels = inputs[torch.from_numpy(shown)], labels[shown]
-            if len(labels):
+                batch = batch.only([label in self._shown_labels for label in batch.labels])
+            if batch.labels:
                 empty = False
-                yield self._embed(inputs), [str(label) for label in labels.tolist()]
+                yield batch
         if empty and self.min_class_count > 1:
             raise DataError(
                 f"no class has {self.min_class_count} samples; add data or lower min_class_count"
@@ -124,13 +135,19 @@ class NodeData:
         if empty:
             raise DataError("the data are empty")
 
-    def _read(self) -> Iterator[tuple[torch.Tensor, Array]]:
-        return read_batches(self.data, batch_size=self.batch_size, columns=self.columns)
-
     @cached_property
-    def _shown_labels(self) -> list[str]:
-        counts = Counter(str(label) for _, labels in self._read() for label in labels.tolist())
-        return [label for label, count in counts.items() if count >= self.min_class_count]
+    def _shown_labels(self) -> set[str]:
+        batches = read_strictly(self.data, self.batch_size, self.columns)
+        counts = Counter(label for batch in batches for label in batch.labels)
+        return {label for label, count in counts.items() if count >= self.min_class_count}
+
+    def _separate(self) -> Iterator[Batch | Unreadable]:
+        records = read(self.data, self.batch_size, self.columns, separately=True)
+        batches = embed_separately(records, self._embed, self.batch_size)
+        if (first := next(batches, None)) is None:
+            raise DataError("the data are empty")
+        yield first
+        yield from batches
 
     def _embed(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.features is None:
@@ -141,14 +158,6 @@ class NodeData:
         with torch.no_grad():
             embedded: torch.Tensor = module(inputs.to(self.device))
         return embedded.reshape(len(inputs), -1)
-
-
-def _check_values(values: Array) -> None:
-    largest = np.abs(values).max()
-    if not np.isfinite(largest):
-        raise DataError("the data hold non-finite values; drop or fill them")
-    if largest > MAX_MAGNITUDE:
-        raise DataError(f"the data are of absurd magnitude, up to {largest:.3g}")
 
 
 def standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 NetworkFactory: TypeAlias = "Callable[[tuple[int, ...], int], torch.nn.Module]"
 """Builds a network from the shape of one input and the number of outputs."""
 
+Columns: TypeAlias = tuple[str, str] | tuple[int, int]
+"""Where a batch holds the input and the label: keys of a dict, or positions in a tuple."""
+
 
 @dataclass(frozen=True)
 class Node:
@@ -40,7 +43,7 @@ class ClientOptions:
 
     features: torch.nn.Module | str | os.PathLike[str] | None = None
     discriminator: NetworkFactory | None = None
-    columns: tuple[str, str] | None = None
+    columns: Columns | None = None
     min_class_count: int = 1
     allow_unprotected: bool = False
     batch_size: int = 256

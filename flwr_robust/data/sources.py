@@ -1,108 +1,152 @@
-"""Reading the forms in which apps keep their training data as minibatches."""
+"""Reading the forms in which apps keep their training data: each record once, in index order."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, RandomSampler
+from torch.utils.data import DataLoader, IterableDataset
 
-from flwr_robust.errors import DataError
+from flwr_robust.data.batch import Batch, are_places, parse
+from flwr_robust.data.options import Columns
+from flwr_robust.data.sampling import declared_indices, indices, is_indexed
+from flwr_robust.errors import DataError, ScreeningError, explain
 from flwr_robust.schema import Array
 
 TrainingData: TypeAlias = Any
-"""A pair of arrays (x, y), a Dataset or a DataLoader. Batches are pairs or dicts."""
+"""A pair of arrays (x, y), a Dataset or a DataLoader. Batches are tuples or dicts."""
 
-LABEL_KEYS = ("label", "labels", "target", "y")
-INPUT_KEYS = ("img", "image", "pixel_values", "x", "features", "input", "inputs", "input_ids")
+_Fetch: TypeAlias = Callable[[list[Any]], Iterator[Any]]
+"""Given lists of indices, returns a raw batch for each. It goes on after one that raises."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A record that could not be loaded, or holds no input and label."""
+
+    position: int
+    error: Exception
 
 
 def read_batches(
-    data: TrainingData, *, batch_size: int, columns: tuple[str, str] | None
+    data: TrainingData, *, batch_size: int, columns: Columns | None
 ) -> Iterator[tuple[torch.Tensor, Array]]:
-    """Yield every sample once, as inputs and a flat array of whole numbers or words."""
-    for batch in _raw_batches(data, batch_size):
-        if isinstance(batch, Mapping):
-            batch = [batch[key] for key in _keys(batch, columns)]
-        if not isinstance(batch, Sequence) or len(batch) < 2:
-            raise DataError("the data have no labels; supply pairs of an input and a label")
-        inputs, labels = _as_inputs(batch[0]), _as_labels(batch[1])
-        if len(inputs) != len(labels):
-            raise DataError(f"a batch has {len(inputs)} inputs but {len(labels)} labels")
-        yield inputs, labels
+    """Yield `read_strictly`'s inputs and labels."""
+    for batch in read_strictly(data, batch_size, columns):
+        yield batch.inputs, np.array(batch.labels)
 
 
-def _raw_batches(data: TrainingData, batch_size: int) -> Iterator[Any]:
+def read_strictly(data: TrainingData, batch_size: int, columns: Columns | None) -> Iterator[Batch]:
+    """Yield every record, or raise an error that names the first unusable one."""
+    for batch in read(data, batch_size, columns):
+        if isinstance(batch, Unreadable):
+            cause = explain(batch.error)
+            if isinstance(batch.error, DataError):
+                raise DataError(f"in record {batch.position}, {cause}") from batch.error
+            raise ScreeningError(  # it may pass, so the node is asked again
+                f"record {batch.position} cannot be read ({cause[:150]}); repair or drop it"
+            ) from batch.error
+        for row, flaw in batch.flaws.items():
+            hint = ", or pass `columns` if the second field is no label" if batch.ambiguous else ""
+            raise DataError(f"in record {batch.positions[row]}, {flaw}{hint}")
+        yield batch
+
+
+def is_separable(data: TrainingData) -> bool:
+    """Whether each record is sure to be read once and alone. It looks at no record."""
+    if isinstance(data, DataLoader):
+        return is_indexed(data) and declared_indices(data) is not None
+    return not isinstance(data, IterableDataset)
+
+
+def read(
+    data: TrainingData, batch_size: int, columns: Columns | None, *, separately: bool = False
+) -> Iterator[Batch | Unreadable]:
+    """Yield every record. Read `separately`, none can affect another, as padding would."""
+    fetch: _Fetch
     if isinstance(data, tuple):
-        if len(data) != 2 or any(isinstance(part, DataLoader) for part in data):
-            raise DataError("a tuple must be (x, y); of several loaders, supply the training one")
-        x, y = (part if torch.is_tensor(part) else np.asarray(part) for part in data)
-        if x.ndim == 0 or x.shape[:1] != y.shape[:1]:
-            raise DataError(
-                f"the data are misshapen: x is {tuple(x.shape)} but y is {tuple(y.shape)}"
-            )
-        for start in range(0, len(x), batch_size):
-            yield x[start : start + batch_size], y[start : start + batch_size]
-    elif isinstance(data, DataLoader):
-        yield from _steady(data)
+        parts, columns = _arrays(data, columns), None
+        order, fetch = np.arange(len(parts[0])), partial(_slices, parts)
+        if separately and not _is_uniform(parts[0]):
+            batch_size = 1
     else:
-        yield from DataLoader(data, batch_size=batch_size)
+        loader = data if isinstance(data, DataLoader) else DataLoader(data, batch_size)
+        if not is_indexed(loader):
+            yield from _stream(loader, columns)
+            return
+        order, fetch = indices(loader), partial(_collated, loader)
+        batch_size = 1 if separately else loader.batch_size or batch_size
+
+    keys = order.tolist()
+    places = order if order.dtype.kind in "iu" else np.arange(len(order))  # keys may be words
+
+    def batches(starts: range, size: int) -> Iterator[tuple[range, Batch | Unreadable]]:
+        spans = [range(start, min(start + size, starts.stop)) for start in starts[::size]]
+        raw = fetch([keys[span.start : span.stop] for span in spans])
+        for span in spans:
+            try:
+                yield span, parse(next(raw), columns)
+            except Exception as error:  # the user's code may raise anything
+                yield span, Unreadable(int(places[span.start]), error)
+
+    for span, batch in batches(range(len(keys)), batch_size):
+        if isinstance(batch, Batch) and len(batch.labels) == len(span):
+            yield replace(batch, positions=places[span.start : span.stop])
+            continue
+        # Alone, each record shows whether it is the cause.
+        for one, record in batches(span, 1) if len(span) > 1 else [(span, batch)]:
+            if isinstance(record, Batch):  # a collate function may make any number of rows of it
+                rows = len(record.labels)
+                record = replace(record, positions=np.full(rows, places[one.start]))
+                if rows:
+                    yield record.only([row == 0 or not separately for row in range(rows)])
+            elif isinstance(batch, Unreadable):  # otherwise training skips it too
+                yield record
 
 
-def _steady(loader: DataLoader[Any]) -> DataLoader[Any]:
-    """Return a loader of the same samples that neither shuffles nor drops its last batch."""
-    if loader.batch_size is None or isinstance(loader.dataset, IterableDataset):
-        return loader
-    return DataLoader(
-        loader.dataset,
-        batch_size=loader.batch_size,
-        sampler=None if isinstance(loader.sampler, RandomSampler) else loader.sampler,
-        collate_fn=loader.collate_fn,
-        num_workers=loader.num_workers,
-        worker_init_fn=loader.worker_init_fn,
+def _arrays(data: tuple[Any, ...], columns: Columns | None) -> Sequence[Any]:
+    if columns and are_places(columns) and all(-len(data) <= int(c) < len(data) for c in columns):
+        data = tuple(data[int(column)] for column in columns)
+    if len(data) != 2 or any(isinstance(part, DataLoader) for part in data):
+        raise DataError("a tuple must be (x, y); of several loaders, supply the training one")
+    # Lists stay lists, since one odd item would change the type of a whole array.
+    x, y = (p if isinstance(p, torch.Tensor | list | tuple) else np.asarray(p) for p in data)
+    shapes = [tuple(p.shape) if hasattr(p, "shape") else (len(p),) for p in (x, y)]
+    if not shapes[0] or shapes[0][:1] != shapes[1][:1]:
+        raise DataError(f"the data are misshapen: x is {shapes[0]} but y is {shapes[1]}")
+    return x, y
+
+
+def _is_uniform(x: Any) -> bool:
+    """Whether all inputs have one shape and type, so that slicing them together is harmless."""
+    return torch.is_tensor(x) or (isinstance(x, np.ndarray) and x.dtype.kind in "biuf")
+
+
+def _slices(parts: Sequence[Any], chunks: list[list[int]]) -> Iterator[Any]:
+    return ([part[chunk[0] : chunk[-1] + 1] for part in parts] for chunk in chunks)
+
+
+def _collated(loader: DataLoader[Any], chunks: list[Any]) -> Iterator[Any]:
+    indexed_by_lists = loader.batch_sampler is None
+    order = {"sampler": chunks, "batch_size": None} if indexed_by_lists else {}
+    workers = {"num_workers": loader.num_workers, "worker_init_fn": loader.worker_init_fn}
+    return _iterate(loader, **workers, **(order or {"batch_sampler": chunks}))
+
+
+def _stream(loader: DataLoader[Any], columns: Columns | None) -> Iterator[Batch]:
+    """Yield records that have no index, numbered as they come. Workers could each repeat them."""
+    iterable, seen = isinstance(loader.dataset, IterableDataset), 0
+    sampler = None if iterable else indices(loader).tolist()
+    for raw in _iterate(loader, batch_size=loader.batch_size, sampler=sampler):
+        batch = parse(raw, columns)
+        yield replace(batch, positions=seen + batch.positions)
+        seen += len(batch.labels)
+
+
+def _iterate(loader: DataLoader[Any], **options: Any) -> Iterator[Any]:
+    generator = torch.Generator()  # or each pass would draw on training's random numbers
+    return iter(
+        DataLoader(loader.dataset, collate_fn=loader.collate_fn, generator=generator, **options)
     )
-
-
-def _keys(batch: Mapping[str, Any], columns: tuple[str, str] | None) -> Sequence[str]:
-    if columns is None:
-        labels = [key for key in batch if key.lower() in LABEL_KEYS]
-        others = [key for key in batch if key not in labels]
-        inputs = others if len(others) == 1 else [k for k in others if k.lower() in INPUT_KEYS]
-        if len(inputs) == len(labels) == 1:
-            return inputs + labels
-    elif all(key in batch for key in columns):
-        return columns
-    raise DataError(f"batches have the keys {list(batch)}; pass columns=(input key, label key)")
-
-
-def _as_inputs(values: Any) -> torch.Tensor:
-    if not torch.is_tensor(values):
-        array = np.asarray(values)
-        if array.dtype == object:  # as from a DataFrame with both bool and float columns
-            with suppress(TypeError, ValueError):
-                array = array.astype(float)
-        if array.dtype.kind not in "biuf":
-            raise DataError(f"inputs must be numbers, not {array.dtype}; encode them first")
-        values = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-    inputs: torch.Tensor = values.detach()
-    return inputs[:, None] if inputs.ndim == 1 else inputs
-
-
-def _as_labels(values: Any) -> Array:
-    labels = np.asarray(values.detach().cpu() if torch.is_tensor(values) else values)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1:
-        raise DataError(f"the labels are misshapen, {labels.shape}; give one class a sample")
-    if labels.dtype.kind in "OSU":
-        return labels.astype(str)
-    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
-        raise DataError("the labels hold non-finite values; drop or label those samples")
-    if labels.dtype.kind == "f" and (labels != labels.round()).any():
-        raise DataError("the labels are fractional, like regression targets; bin them into classes")
-    if np.abs(labels.astype(float)).max(initial=0) > 2**53:
-        raise DataError("the labels are absurd; number the classes from zero")
-    return labels.astype(np.int64)

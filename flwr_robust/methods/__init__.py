@@ -5,6 +5,7 @@ no answers and so no torch.
 """
 
 from importlib import import_module
+from inspect import getmembers, isfunction, signature
 from pkgutil import resolve_name
 from typing import Any, cast
 
@@ -33,8 +34,16 @@ def resolve_method(method: str | Method, *, private: bool) -> Method:
     """Return the method to run for the `method` option of a strategy."""
     if not isinstance(method, Method):
         method = method_class(method)()
-    if private and method.name in _PRIVATE_VARIANTS and type(method) is method_class(method.name):
-        return _load(_PRIVATE_VARIANTS[method.name])(**vars(method))
+    for name, entry in _PRIVATE_VARIANTS.items():
+        if private and isinstance(method, exact := method_class(name)):
+            for step, own in getmembers(type(method), isfunction):
+                if not step.startswith("_") and getattr(exact, step, own) is not own:
+                    raise SettingsError(
+                        f"{type(method).__name__} overrides `{step}`, but under a privacy budget "
+                        f"{name} is another algorithm; use {exact.__name__}, or drop screen_epsilon"
+                    )
+            variant = _load(entry)
+            return variant(**{key: getattr(method, key) for key in signature(variant).parameters})
     return method
 
 

@@ -40,11 +40,12 @@ class PublicSchema:
 
 @dataclass(frozen=True, eq=False)
 class NoisyOutline:
-    """One client's sample shape, which is public, and its noisy count of each possible label."""
+    """One client's sample layout, which is public, and its noisy count of each possible label."""
 
     shape: tuple[int, ...]
     embedding: str
     counts: Array
+    ambiguous: bool = False
 
     def __post_init__(self) -> None:
         count_scales(self.shape)

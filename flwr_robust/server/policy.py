@@ -6,6 +6,7 @@ from statistics import median_low
 from typing import Literal, get_args
 
 from flwr_robust.errors import SettingsError
+from flwr_robust.migrations import first_fingerprint
 from flwr_robust.verdict import EXCLUDED, OVERRULED, RETURNED, ClientVerdict
 
 Weighting = Literal["capped", "equal", "examples"]
@@ -101,10 +102,11 @@ class Removals:
         It holds for the same data, and for the same name on a new id. A node that keeps its id
         and changes its data is judged afresh.
         """
+        stored = {fingerprint, first_fingerprint(fingerprint)} & self._by_data.keys()
         if known := self._judged.get(node):
-            unchanged = known.fingerprint == fingerprint in self._by_data
+            unchanged = known.fingerprint in stored
             return known if unchanged and not known.trusted else None
-        if earlier := self._by_data.get(fingerprint) or self._by_name.get(name):
+        if earlier := self._by_data.get(max(stored, default="")) or self._by_name.get(name):
             again = earlier.code == RETURNED.code
             reason = {} if again else RETURNED.of(cause=earlier.reason).fields
             return earlier.model_copy(update={"id": node, **reason})

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from flwr_robust._flower import lacks_handler
-from flwr_robust.errors import DataError, ScreeningError
+from flwr_robust.errors import DataError, ScreeningError, SettingsError
 from flwr_robust.methods.base import Session, State
 from flwr_robust.privacy.accounting import check_budget, cost_of
 from flwr_robust.privacy.public_schema import PublicSchema, agree_privately
 from flwr_robust.protocol.describe import Describe, DescribePrivately
 from flwr_robust.protocol.wire import P, Refusal, Release, Request, decode, encode, is_screening
 from flwr_robust.schema import Outline, Schema, agree
+from flwr_robust.server.notes import AMBIGUOUS, Note, left_out
 from flwr_robust.server.transport import Outcome, Transport, quorum
 from flwr_robust.verdict import Reason, Status, printable
 
@@ -73,6 +74,9 @@ class Questioner:
     faults: dict[str, Fault] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     outlines: dict[str, Outline] = field(default_factory=dict)
+    notes: dict[str, list[Note]] = field(default_factory=dict)
+    record_spending: Callable[[], None] = lambda: None
+    """Makes `spent` outlast a crash."""
 
     def introduce(self, nodes: Iterable[str], *, schema_known: bool = False) -> list[str]:
         """Ask for the nodes' names and the outlines of their data, and return those that answer."""
@@ -83,6 +87,7 @@ class Questioner:
         replies = self.ask(request, nodes)
         for node, reply in replies.items():
             self.names[node], self.outlines[node] = reply.name, reply.data
+            self.notes[node] = [AMBIGUOUS] if reply.data.ambiguous else []
         return list(replies)
 
     def settle_schema(self, outlines: Mapping[str, Outline], known: Schema | None) -> Schema:
@@ -101,6 +106,10 @@ class Questioner:
             except DataError as error:
                 raise ScreeningError(str(error)) from error
         self.faults |= {node: Fault("removed", reason) for node, reason in misfits.items()}
+        for node in outlines.keys() - misfits.keys():
+            data = outlines[node]
+            classes = (known.including(data.labels) if known else schema).labels
+            self.notes[node] += left_out(data, classes)
         return schema
 
     def session(
@@ -132,6 +141,7 @@ class Questioner:
         distinct = {id(request): request for request in requests.values()}
         encoded = {key: encode(request) for key, request in distinct.items()}
         payloads = {node: encoded[id(request)] for node, request in requests.items()}
+        self._charge(requests)
         outcomes = self.transport.exchange(payloads, self.timeout)
         self.rounds += 1
 
@@ -139,8 +149,8 @@ class Questioner:
         for node, request in requests.items():
             reply = self._read(node, request, outcomes.pop(node, None))
             declined = isinstance(reply, Fault) and reply.reason.code == DECLINED.code
-            if request.release and not declined:
-                self.spent[node] = self.spent.get(node, 0) + request.release.cost
+            if request.release and declined:
+                self.spent[node] = max(self.spent[node] - request.release.cost, 0)
             if isinstance(reply, Fault):
                 self.faults[node] = reply
             else:
@@ -167,6 +177,20 @@ class Questioner:
             f"only {usable} of {usable + len(self.faults)} nodes can be screened, too few for a "
             f"sound verdict; repair the others or add nodes.{printable(cause)}"
         )
+
+    def _charge(self, requests: Mapping[str, Request[P]]) -> None:
+        """Book a round before it is sent, since nodes answer even if the server then dies."""
+        if self.budget is None:
+            return
+        for node, request in requests.items():
+            if request.release:
+                self.spent[node] = self.spent.get(node, 0) + request.release.cost
+            elif not isinstance(request, DescribePrivately):
+                raise SettingsError(
+                    f"the method asks for {type(request).__name__} without noise, which a privacy "
+                    "budget forbids; use a built-in method, or drop screen_epsilon"
+                )
+        self.record_spending()
 
     def _read(self, node: str, request: Request[P], outcome: Outcome | None) -> P | Fault:
         if outcome is None:

@@ -14,6 +14,7 @@ from flwr_robust.errors import ScreeningError, SettingsError
 from flwr_robust.methods.base import AdmittingMethod, Finding, Findings, Method, State
 from flwr_robust.privacy.accounting import epsilon_of
 from flwr_robust.schema import Outline
+from flwr_robust.server.notes import warnings_of
 from flwr_robust.server.policy import Policy, Removals
 from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
@@ -143,6 +144,7 @@ class Screener:
             state.rounds,
             dict(state.spent),
             self.expected_nodes,
+            record_spending=self._save,
         )
         self._barred: dict[str, ClientVerdict] = {}  # these stand whatever the method finds
         try:
@@ -193,9 +195,12 @@ class Screener:
         questioner, known = self._questioner, schema_known or bool(self._state.unfinished)
         answered = questioner.introduce(nodes, schema_known=known)
         clients = self.policy.apply(self._state.clients.values())
-        removals = Removals(clients, set(questioner.transport.connected()))
+        connected = set(questioner.transport.connected())
+        removals = Removals(clients, connected)
         for node in answered:
             name, fingerprint = questioner.names[node], questioner.outlines[node].fingerprint
+            if cost := self._state.inherited_cost(node, name, connected):
+                questioner.spent[node] = questioner.spent.get(node, 0) + cost
             if self.policy.excludes(node, name):  # judged only if the exclusion is lifted
                 self._barred[node] = ClientVerdict(id=node, status="unscreened", **EXCLUDED.fields)
             elif earlier := removals.recognise(node, name, fingerprint):
@@ -246,6 +251,7 @@ class Screener:
             if client.status != "unscreened" or not state.is_judged(node):
                 state.clients[node] = client  # one that misses a re-screening keeps its judgement
         warnings = state.warnings + findings.warnings
+        warnings += warnings_of(self._questioner.notes, self._questioner.names)
         if len(self._questioner.faults) > len(findings.clients) >= self._quorum:
             warnings += ("Most nodes could not be screened, so the rest may not be typical.",)
         state.threshold, state.warnings = findings.threshold, tuple(dict.fromkeys(warnings))
@@ -259,9 +265,11 @@ class Screener:
         if fault := self._questioner.faults.get(node):
             return ClientVerdict(**facts, **fault.reason.fields, status=fault.status)
         assert finding is not None
+        notes = (note.sentence for note in self._questioner.notes[node])
         return ClientVerdict(
             **facts,
-            **finding.reason.fields,
+            code=finding.reason.code,
+            reason=" ".join((str(finding.reason), *notes)),
             status="removed" if finding.removed else "trusted",
             score=finding.score,
             classes=finding.classes,

@@ -1,7 +1,7 @@
 """All that the server knows of a run, and the checkpoint folder from which a restart resumes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 from zipfile import BadZipFile, ZipFile
@@ -46,6 +46,8 @@ class ScreeningState(BaseModel):
     """Set if screening is private."""
     spent: dict[str, float] = {}
     """The privacy cost of all that each node has been asked and has not declined."""
+    names: dict[str, str] = {}
+    """Those nodes' names, by which their spending follows them to a new id."""
     rounds: int = 0
     threshold: float = 0.0
     warnings: tuple[str, ...] = ()
@@ -69,6 +71,15 @@ class ScreeningState(BaseModel):
             return stored | {"state": info.context.model_validate(stored.get("state"))}
         except ValidationError:
             return None
+
+    def inherited_cost(self, node: str, name: str, connected: Container[str]) -> float:
+        """Note a node's name. If it is new, return what an absent node of that name has spent."""
+        if self.delta is None or node in self.names:
+            return 0
+        earlier = {c.id: c.name for c in self.clients.values()} | self.names
+        self.names[node] = name
+        gone = (n for n, known in earlier.items() if name and known == name and n not in connected)
+        return max((self.spent.get(n, 0) for n in gone), default=0)
 
     def is_judged(self, node: str) -> bool:
         return node in self.clients and self.clients[node].status != "unscreened"

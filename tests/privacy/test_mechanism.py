@@ -1,6 +1,7 @@
 """The three legs of the guarantee: the accounting, the sensitivity, and the noise."""
 
 import os
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from opacus.accountants import PRVAccountant
+from opacus.data_loader import DPDataLoader
 from scipy import stats
 from support.nodes import shards
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, WeightedRandomSampler
 
 from flwr_robust.client.answers import respond
 from flwr_robust.data.options import ClientOptions, Node
@@ -60,11 +64,21 @@ def request_of(kind, shape, *, per_sample=True, sigma=1.0, size=1.0):
     }[kind]
 
 
-def released(request, data, entropy):
-    """All the numbers in a client's real reply, in units of their sensitivity."""
+def answered(request, data, entropy, features=None):
     node = Node({}, lambda: data, has_privacy_mods=False, entropy=entropy)
-    options = ClientOptions(min_class_count=3, allow_unprotected=True, batch_size=16)
-    reply = decode(respond(encode(request), node, options), request.reply)
+    options = ClientOptions(
+        features=features, min_class_count=3, allow_unprotected=True, batch_size=16
+    )
+    return respond(encode(request), node, options)
+
+
+def released(request, data, entropy):
+    return numbers_in(answered(request, data, entropy), request)
+
+
+def numbers_in(payload, request):
+    """All the numbers in a client's real reply, in units of their sensitivity."""
+    reply = decode(payload, request.reply)
     parts = {
         DescribePrivately: lambda: [reply.data.counts],
         Pool: lambda: [reply.counts * COUNT_PART, reply.sums * FEATURE_PART],
@@ -100,6 +114,72 @@ def test_no_sample_moves_a_reply_by_more_than_its_sensitivity(
     request = request_of(kind, shape, per_sample=per_sample, size=size)
     change = released(request, (x, y), same_noise) - released(request, (x[1:], y[1:]), same_noise)
     assert np.linalg.norm(change) <= 1 + 1e-4
+
+
+class Lazy(list):
+    """A dataset whose records may fail to load."""
+
+    def __getitem__(self, index):
+        record = super().__getitem__(index)
+        if isinstance(record, str):
+            raise OSError(record)
+        return record
+
+
+def padded(records):
+    inputs, labels = zip(*records, strict=True)
+    return pad_sequence([torch.as_tensor(x) for x in inputs], batch_first=True), labels
+
+
+def weighted(records):
+    odds = [500] + [1] * (len(records) - 1)
+    return DataLoader(records, 4, sampler=WeightedRandomSampler(odds, len(records)))
+
+
+def as_lists(records):
+    pairs = [record if isinstance(record, tuple) else (None, None) for record in records]
+    return [pair[0] for pair in pairs], [pair[-1] for pair in pairs]
+
+
+HOLDERS = [
+    Lazy,
+    as_lists,
+    weighted,
+    lambda records: DataLoader(records, 4, shuffle=True, drop_last=True, collate_fn=padded),
+    lambda records: DPDataLoader(Lazy([(TOKENS, 0), *records]), sample_rate=0.3),
+]
+TOKENS = np.arange(6)
+ODD_RECORDS = [
+    *((TOKENS, label) for label in (9, np.nan, 0.5, "NA", None, 1e300, [1, 1], "a" * 300)),
+    *((x, 1) for x in (np.arange(41), TOKENS[:0], TOKENS + 99, TOKENS / 7, np.eye(6), "text")),
+    (TOKENS, 1, 2),
+    (TOKENS,),
+    "patient 7's scan is damaged",
+]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "layout"])
+def test_no_record_shows_in_a_reply_other_than_through_noise(kind):
+    """Under equal noise, one more record of any kind changes numbers by 1 at most, and no more."""
+    rng = np.random.default_rng([*KINDS, "layout"].index(kind))
+    request = DescribePrivately() if kind == "layout" else request_of(kind, (6,))
+    bag = torch.nn.EmbeddingBag.from_pretrained(torch.tensor(rng.normal(size=(50, 6))).float())
+
+    def reply(data, features):
+        payload = answered(request, data, same_noise, features)
+        words = {key: part for key, part in payload.items() if not key.startswith("array")}
+        if kind == "differentiate":  # its noisy value travels among the words
+            del words["outline"]
+        return words, numbers_in(payload, request)
+
+    for hold, features in product(HOLDERS, (None, bag)):
+        records = [(rng.integers(50, size=6), int(rng.integers(10))) for _ in range(5)]
+        words, numbers = reply(hold(Lazy(records)), features)
+        for odd in ODD_RECORDS:
+            at = rng.choice([0, 2, 5])
+            other_words, others = reply(hold(Lazy([*records[:at], odd, *records[at:]])), features)
+            assert other_words == words
+            assert np.linalg.norm(others - numbers) <= 1 + 1e-4
 
 
 @pytest.mark.parametrize("kind", ["census", "pool", "classify"])

@@ -9,8 +9,10 @@ from flwr.client.mod import LocalDpMod, secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import fixedclipping_mod, message_size_mod
 from support.nodes import Nodes, shards
+from torch.utils.data import DataLoader, IterableDataset
 
 from flwr_robust import (
+    Linear,
     Neural,
     Paper,
     PublicSchema,
@@ -23,6 +25,7 @@ from flwr_robust import (
     screenable,
 )
 from flwr_robust.harness.engines import LocalGrid
+from flwr_robust.methods.linear.messages import Summarise
 from flwr_robust.privacy.accounting import cost_of
 
 
@@ -118,6 +121,74 @@ def test_a_killed_screening_resumes_within_the_nodes_budgets(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         screen(Dying)
     assert "unscreened" not in statuses(screen(LocalGrid))
+
+
+@pytest.mark.parametrize("new_ids", [False, True])
+def test_an_interrupted_screening_counts_towards_epsilon(new_ids, tmp_path):
+    class Dying(LocalGrid):
+        rounds_left = 3
+
+        def send_and_receive(self, messages, *, timeout=None):
+            replies = super().send_and_receive(messages)
+            self.rounds_left -= 1
+            if not self.rounds_left:
+                raise KeyboardInterrupt
+            return replies
+
+    class Reconnected(LocalGrid):
+        def get_node_ids(self):
+            return self.node_ids[12:] if new_ids else self.node_ids[:12]
+
+    configs = [c | {"name": f"site-{i}"} for i, c in enumerate(budgets(tmp_path, epsilon=20))]
+    app = screenable(ClientApp(), data=lambda c: shards()[c.node_config["partition-id"] % 12])
+    with pytest.raises(KeyboardInterrupt):
+        strategy(checkpoint=tmp_path / "run").screen(Dying(app, num_nodes=12, node_configs=configs))
+    grid = Reconnected(app, num_nodes=24, node_configs=configs * 2)
+    verdict = strategy(checkpoint=tmp_path / "run").screen(grid)
+    assert verdict.epsilon > 12
+    assert cost_of(verdict.epsilon, 1e-5) == pytest.approx(spent(tmp_path, 5))
+
+
+def test_a_subclass_of_linear_is_private_or_refused():
+    class Mine(Linear):
+        name = "mine"
+
+    class Rewritten(Linear):
+        def screen(self, session, saved):
+            return super().screen(session, saved)
+
+    verdict = strategy(method=Mine(max_removed=0.1)).screen(Nodes(shards()))
+    assert (verdict.rounds, verdict.epsilon) == (3, pytest.approx(8))
+    assert verdict.counts()["removed"] == 1
+    with pytest.raises(SettingsError, match="overrides `screen`"):
+        strategy(method=Rewritten())
+
+
+def test_no_method_can_ask_without_noise_under_a_budget():
+    class Exact(Neural):
+        def screen(self, session, saved):
+            session.ask(Summarise(data=session.schema, groups=2))
+
+    nodes = Nodes(shards())
+    with pytest.raises(SettingsError, match="Summarise without noise"):
+        strategy(method=Exact()).screen(nodes)
+    assert len(nodes.received["get_properties"]) == 12  # the label counts alone
+
+
+def test_a_node_keeps_its_errors_to_itself_and_declines_what_it_cannot_read_once(tmp_path):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(records)
+
+    records, nodes = list(zip(*shards()[2], strict=True)), Nodes(shards())
+    nodes._node_configs = budgets(tmp_path, epsilon=8, nodes=[9, 10])
+    own_sampler = DataLoader(records, sampler=iter(range(100)))
+    nodes.data[9:] = Stream(), own_sampler, ValueError("patient 7 has no age")
+    *_, stream, sampled, failed = strategy().screen(nodes).clients
+    assert (stream.code, sampled.code, failed.code) == ("declined", "declined", "failed")
+    assert "exactly once" in stream.reason
+    assert "patient" not in failed.reason
+    assert not list(tmp_path.glob("*.json"))
 
 
 def budgets(folder, *, epsilon, nodes=range(12)):

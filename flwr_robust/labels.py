@@ -1,0 +1,112 @@
+"""Which labels are classes, which mark a record as having none, and which are absurd."""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Collection, Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from flwr_robust.verdict import Reason
+
+MAX_LABELS = 10_000
+MISSING = "nan"
+
+_BLANKS = frozenset({MISSING, "", "<NA>"})
+_MARKERS = frozenset({"-100", "255", "-1", "", "?", "na", "n/a", "<na>", "nan", "none", "null"})
+
+ODD_LABELS = Reason(
+    "absurd-labels",
+    "It has absurd labels, unlike the other clients' classes: {labels}{where}.",
+    {"where": ""},
+)
+
+_INTEGER = re.compile(r"-?[0-9]{1,40}")  # labels travel as text, be they numbers or words
+
+
+def is_marker(label: str) -> bool:
+    """Whether a label is one of those that commonly stand for no class."""
+    return label.strip().lower() in _MARKERS
+
+
+def ignored_labels(held: Mapping[str, Collection[str]]) -> set[str]:
+    """Return the markers that cannot be classes here: 255 among ten classes, but not among 300."""
+    holders = Counter(label for client in held.values() for label in client)
+    markers = set(filter(is_marker, holders))
+    if not markers or len(holders) - len(markers) < 2:
+        return markers & _BLANKS
+    classes = {node: rest for node, client in held.items() if (rest := set(client) - markers)}
+    if not _is_scarce(holders["-1"], len(held)):
+        markers.discard("-1")
+    absurd = {label for label in markers if "" in absurd_labels(classes | {"": {label}})}
+    return absurd | (markers & _BLANKS)
+
+
+def ordered(labels: Collection[str]) -> tuple[str, ...]:
+    """Return numbers by value, then words."""
+    numbers = {label for label in labels if _INTEGER.fullmatch(label)}
+    return (*sorted(sorted(numbers), key=int), *sorted(set(labels) - numbers))
+
+
+def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
+    """Return a reason for each client whose labels cannot be among the others' classes.
+
+    Rarity is not absurd: a class may belong to a single client.
+    """
+    holders = Counter(label for client in held.values() for label in client)
+    numbers = {label: int(label) for label in holders if _INTEGER.fullmatch(label)}
+    numeric = [
+        [numbers[label] for label in client]
+        for client in held.values()
+        if all(label in numbers for label in client)
+    ]
+    if len(numeric) > 2 * len(held) / 3:
+        high = _highest_plausible(numeric)
+        low = -_highest_plausible([[-label for label in client] for client in numeric])
+        from_zero = len(holders) > 2 and np.median([float(min(c)) for c in numeric]) >= 0
+        absurd = {
+            label
+            for label, count in holders.items()
+            if label not in numbers
+            or not low <= numbers[label] <= high
+            or (from_zero and numbers[label] < 0 and _is_scarce(count, len(held)))
+        }
+        allowance = 0
+    else:
+        absurd = {label for label, count in holders.items() if count == 1}
+        usual = np.median([len(client) for client in held.values()] or [0])
+        allowance = max(10, len(holders) - len(absurd), 10 * int(usual))
+
+    strays = {node: sorted(absurd.intersection(client)) for node, client in held.items()}
+    return {
+        node: ODD_LABELS.of(labels=", ".join(labels[:5]), first=labels[0])
+        for node, labels in strays.items()
+        if len(labels) > allowance
+    }
+
+
+def _highest_plausible(clients: list[list[int]]) -> int:
+    """Go up through the clients' highest labels, and stop at a leap that no class would make.
+
+    Where nearly every number so far is a class, the list of classes looks complete. Otherwise
+    it has a long tail, and anything that could number a class is plausible.
+    """
+    labels = sorted({label for client in clients for label in client})
+    highest = sorted(max(client) for client in clients)
+    bottom = sorted(min(client) for client in clients)[len(clients) // 3]
+    usual = highest[2 * len(highest) // 3 :]
+    for top, following in pairwise([*usual, math.inf]):
+        complete = bisect_right(labels, top) - bisect_left(labels, bottom) >= 0.9 * (
+            top - bottom + 1
+        )
+        limit = 3 * abs(top) + 10 if complete else max(MAX_LABELS, 100 * abs(top))
+        if following > limit:
+            break
+    return int(limit)
+
+
+def _is_scarce(holders: int, clients: int) -> bool:
+    """Among classes numbered from zero, a negative label that few hold marks a missing one."""
+    return holders < max(3, clients / 10)

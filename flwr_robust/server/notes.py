@@ -1,0 +1,55 @@
+"""What the verdict says about how a node's data were read."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from flwr_robust.labels import is_marker
+from flwr_robust.schema import Description, Outline
+
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence for a client's reason, and a warning with a place for the `nodes` that have it."""
+
+    sentence: str
+    warning: str
+
+
+AMBIGUOUS = Note(
+    "The second of its samples' fields was taken as the label.",
+    "Samples have more than two fields at {nodes}, and the second was taken as the label. If it "
+    "is not, wrong labels go unseen. Say which is with `columns`, such as columns=(0, 2).",
+)
+_LEFT_OUT = (
+    "Records with a missing or an ignore label were left out of screening at {nodes}. Make sure "
+    "that training ignores them too."
+)
+
+
+def left_out(data: Outline, classes: Collection[str]) -> list[Note]:
+    """Return a note on the records whose labels are no classes, if there are any."""
+    marks = sorted(label for label in data.labels if is_marker(label) and label not in classes)
+    if not marks or not isinstance(data, Description):
+        return []
+    sentence = (
+        f"Records labelled {' or '.join(map(repr, marks))} were left out: "
+        f"{data.count(marks):,} of {data.examples:,}{data.first_with(marks[0])}."
+    )
+    return [Note(sentence, _LEFT_OUT)]
+
+
+def warnings_of(notes: Mapping[str, Iterable[Note]], names: Mapping[str, str]) -> tuple[str, ...]:
+    """Return one warning for each kind of note."""
+    holders = defaultdict(list)
+    for node, own in notes.items():
+        for note in own:
+            holders[note.warning].append(names[node] or node)
+    return tuple(warning.format(nodes=_some(nodes)) for warning, nodes in holders.items())
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(sorted(names)[:_NAMED]) + more
