@@ -79,6 +79,11 @@ def valid_train_replies(fedavg: object, replies: Iterable[Message]) -> list[Mess
     return list(_attribute(fedavg, "_check_and_log_replies")(replies, is_train=True)[0])
 
 
+def default_metrics_averager() -> object:
+    """Return the function with which FedAvg averages metrics, unless it is given another."""
+    return _find("aggregate_metricrecords", "serverapp.strategy.strategy_utils")
+
+
 def lifespan(app: ClientApp, context: Context) -> AbstractContextManager[None]:
     opened: AbstractContextManager[None] = _attribute(app, "_lifespan")(context)
     return opened
@@ -131,6 +136,17 @@ def _calls(frame: FrameType | None) -> Iterator[tuple[Context, ClientApp | None]
             if isinstance(context, Context):
                 yield context, owner if isinstance(owner, ClientApp) else None
         frame = frame.f_back
+
+
+def planned_rounds() -> int | None:
+    """Return the length of the run that Flower's loop on this stack drives: no strategy is told."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        names = frame.f_locals if frame.f_globals.get("__name__", "").startswith("flwr.") else {}
+        config = getattr(names.get("context"), "config", None)  # a legacy workflow's
+        if rounds := names.get("num_rounds") or getattr(config, "num_rounds", None):
+            return int(rounds)
+    return None
 
 
 def empty_run(run_id: int) -> Any:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from itertools import compress
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -11,7 +10,7 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.server.updates import QuickFedAvg, outline, vet, view
+from flwr_robust.server.updates import QuickFedAvg, as_failure, outline, vet, view
 
 Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 Floats = NDArray[np.floating]
@@ -55,7 +54,7 @@ class Delegating(Strategy):
 class Reweighting(Delegating):
     """Gives the inner strategy the replies that `weigh` keeps, with its weights as their counts.
 
-    Replies whose arrays are misshapen or not finite are left out first.
+    Replies whose arrays are misshapen or not finite become errors first.
     """
 
     @abstractmethod
@@ -72,8 +71,10 @@ class Reweighting(Delegating):
         replies = list(replies)
         kept = [reply for reply in replies if reply.has_error()]
         answers = [reply for reply in replies if reply.has_content()]
-        passed = vet([outline(reply, {self.weighted_by_key}) for reply in answers], self._model)
-        if sound := list(compress(answers, passed)):
+        flaws = vet([outline(reply, {self.weighted_by_key}) for reply in answers], self._model)
+        judged = list(zip(answers, flaws, strict=True))
+        kept += [as_failure(reply, flaw) for reply, flaw in judged if flaw]
+        if sound := [reply for reply, flaw in judged if not flaw]:
             for reply, weight in zip(sound, self.weigh(self._updates(sound)), strict=True):
                 if weight > 0:
                     for metrics in reply.content.metric_records.values():

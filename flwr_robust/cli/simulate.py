@@ -91,13 +91,14 @@ def simulate(
 
     from rich.console import Console
 
+    from flwr_robust.files import make_writable
     from flwr_robust.harness import launch
     from flwr_robust.report.html import write_report
     from flwr_robust.report.terminal import result_table
 
     federations = [launch.prepare(plan, where) for plan in plans]
     runtime.show_notes(federations[0].dataset.notes)
-    out.mkdir(parents=True, exist_ok=True)
+    make_writable(out)
     with launch.kept_warm(where) as warm, progress_bar() as progress:
         result, *compared = [launch.simulate(plan, warm, progress=progress) for plan in plans]
     result.save(out, compared)

@@ -27,6 +27,7 @@ def sweep(
 ) -> None:
     """Run grids of settings and seeds into tables and figures. Run it again to resume."""
     from flwr_robust.errors import SettingsError
+    from flwr_robust.files import make_writable
     from flwr_robust.harness.settings import Runtime
     from flwr_robust.harness.sweeps.experiment import Experiment
 
@@ -39,8 +40,10 @@ def sweep(
     from flwr_robust.report.html import write_report
 
     root = out or Path("runs")
-    for name, experiment in experiments.items():
-        folder = root if out and len(configs) == 1 else root / name
+    folders = [root if out and len(configs) == 1 else root / name for name in experiments]
+    for folder in folders:
+        make_writable(folder)
+    for folder, experiment in zip(folders, experiments.values(), strict=True):
         with progress_bar() as progress:
             sized = experiment.shrunk() if quick else experiment
             written = run_experiment(sized, folder, where, work=root / "work", progress=progress)

@@ -85,7 +85,7 @@ def _serve_together(app: ClientApp, jobs: Sequence[Job]) -> Mapping[int, Message
         return {}
     try:
         return app.together([(job.message, job.context) for job in jobs])
-    except Exception:  # one by one, only the client at fault fails
+    except (Exception, SystemExit):  # one by one, only the client at fault fails
         log.debug("A batch of %d nodes raised", len(jobs), exc_info=True)
         return {}
 
@@ -97,6 +97,8 @@ def _serve_one(app: ClientApp, job: Job) -> Outcome:
     except Exception as error:
         log.debug("The ClientApp of node %d raised", context.node_id, exc_info=True)
         return failure(job, ErrorCode.CLIENT_APP_RAISED_EXCEPTION, f"{type(error)}:<'{error}'>")
+    except SystemExit as stop:  # on a SuperNode it would end only that message's process
+        return failure(job, ErrorCode.CLIENT_APP_CRASHED, f"The ClientApp exited: {stop!r}.")
 
 
 def _success(reply: Message, context: Context) -> Outcome:

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import floor
@@ -25,7 +26,9 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     try:
-        with patch.dict(os.environ, RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0"):  # or Ray warns
+        with warnings.catch_warnings():
+            # Ray hides the GPUs from an actor that reserves none, and announces an end to that.
+            warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
             if address is None:
                 with this_machine_only():
                     ray.init("local", logging_level=logging.ERROR)

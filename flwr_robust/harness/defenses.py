@@ -17,7 +17,7 @@ from flwr_robust.harness.training import cohort, decayed
 from flwr_robust.methods import METHODS, method_class
 from flwr_robust.methods.base import Method
 from flwr_robust.options import look_up, unknown
-from flwr_robust.server.updates import QuickFedAvg
+from flwr_robust.server.updates import DROPPED, QuickFedAvg
 from flwr_robust.server.wrapper import layers
 
 T = TypeVar("T")
@@ -118,7 +118,8 @@ class Scheduled(Delegating):
         replies = sorted(replies, key=lambda r: self._partitions.get(r.metadata.src_node_id, -1))
         if not replies:
             return None, None
-        if all(reply.has_error() for reply in replies):
+        # Dropped replies mean that training has diverged, which is a result to measure.
+        if all(reply.has_error() and reply.error.code != DROPPED for reply in replies):
             raise DataError(f"Every client failed to train: {replies[0].error.reason}")
         return super().aggregate_train(server_round, replies)
 

@@ -8,7 +8,7 @@ from flwr_robust.errors import DataError
 from flwr_robust.harness.datasets import MAX_CLASSES, Dataset, Inputs, Labels, hold_out
 from flwr_robust.offline.readers.arrays import Arrays
 from flwr_robust.offline.readers.clients import ClientFiles
-from flwr_robust.schema import vocabulary
+from flwr_robust.schema import MAX_LABEL_LENGTH, vocabulary
 
 _TEST_EVERY = 6
 
@@ -21,6 +21,11 @@ def pool(clients: ClientFiles) -> Dataset:
     classes = vocabulary((set(part.labels.tolist()) for part in everything), samples)
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise DataError(f"There must be 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
+    if len(longest := max(classes, key=len)) > MAX_LABEL_LENGTH:
+        raise DataError(
+            f"The label that starts {longest[:30]!r} has over {MAX_LABEL_LENGTH} characters. "
+            "Shorten it, or choose another --label-column."
+        )
     if test and (test.x.shape[1:] != parts[0].x.shape[1:] or not np.isfinite(test.x).all()):
         raise DataError("The test samples must be finite, and shaped like the training samples.")
     number = {label: position for position, label in enumerate(classes)}

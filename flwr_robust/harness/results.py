@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,10 @@ class Result:
             return {**result.measures, "attack_loss": loss, "history": result.history}
 
         self.verdict.save(folder / "verdict.json")
-        with atomic_path(folder / "model.pt") as draft, draft.open("wb") as file:
-            torch.save({key: value.cpu() for key, value in self.model.state_dict().items()}, file)
+        model = BytesIO()  # writing a file itself, torch would hide a full disk in a RuntimeError
+        torch.save({key: value.cpu() for key, value in self.model.state_dict().items()}, model)
+        with atomic_path(folder / "model.pt") as draft:
+            draft.write_bytes(model.getbuffer())
         write_json(
             folder / "result.json",
             {

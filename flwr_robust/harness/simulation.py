@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 from numpy.typing import NDArray
 
 from flwr_robust.data.node_data import pick_device
+from flwr_robust.errors import SettingsError
 from flwr_robust.harness import bounds, defenses
 from flwr_robust.harness.defenses import Scheduled
 from flwr_robust.harness.federation import Federation
@@ -106,7 +107,12 @@ class Simulation:
 
         initial = ArrayRecord(build_model(settings, self.federation.dataset).body.state_dict())
         result = strategy.start(grid, initial, settings.rounds, evaluate_fn=evaluate)
-        return Training(result.arrays or initial, grid.traffic)
+        if not result.arrays:
+            raise SettingsError(
+                f"No round of {settings.defense} aggregated, so the model is untrained. "
+                "Raise --fraction, so that it gets more replies, or lower --learning-rate."
+            )
+        return Training(result.arrays, grid.traffic)
 
     def measure(self, screening: Screening, training: Training) -> Measures:
         settings, federation = self.settings, self.federation

@@ -1,8 +1,12 @@
 """The strategies for Flower's legacy API, `flwr.server.strategy`."""
 
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from logging import WARNING
-from typing import Any
+from typing import Any, TypeVar
 
 from flwr.common import (
     EvaluateIns,
@@ -20,13 +24,16 @@ from flwr.server import ClientManager
 from flwr.server import strategy as flower
 from flwr.server.client_proxy import ClientProxy
 
-from flwr_robust.errors import SettingsError, explain
+from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.schema import Array
 from flwr_robust.server.transport import ProxyTransport
 from flwr_robust.server.updates import Update, view
 from flwr_robust.server.views import TrustedClients
 from flwr_robust.server.wrapper import Wrapper, layers, split_options
 from flwr_robust.verdict import Verdict, printable
+
+R = TypeVar("R", FitRes, EvaluateRes)
+Metrics = dict[str, Scalar]
 
 
 class Screened(Wrapper[flower.Strategy], flower.Strategy):
@@ -42,20 +49,26 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.Krum,
         flower.Bulyan,
     )
+    _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic, flower.FedAvgAndroid)
 
     def screen(self, client_manager: ClientManager) -> Verdict:
         """Screen now, and return the verdict. Otherwise the run's start does it."""
         return self._screener.update(ProxyTransport(client_manager), 1)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
-        self.screen(client_manager)
-        trusted = TrustedClients(client_manager, self._screener, 1)
+        self._screen_if_due(ProxyTransport(client_manager), 1)
+        trusted = self._trusted(client_manager, 1)
         initial = self.strategy.initialize_parameters(trusted)
         if self._resumed:
             self._training.check_fits(_arrays(initial) if initial else {})
             return self._restore()
+        if initial or self._report_only:
+            return initial
         # Left to itself, Flower would take the first model from any client, even a removed one.
-        return initial or first_parameters(trusted, self._screener.timeout)
+        with self._sampling("initialize", 0):
+            drawn = trusted.sample(1)
+        others = [proxy for proxy in trusted.all().values() if proxy not in drawn]
+        return first_parameters([*drawn, *others], self._screener.timeout)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -63,8 +76,10 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if self._trained_before(server_round):
             return []
         self._begin_round(ProxyTransport(client_manager), server_round, _tensors(parameters))
-        trusted = TrustedClients(client_manager, self._screener, server_round)
-        chosen = self.strategy.configure_fit(server_round, parameters, trusted)
+        trusted = self._trusted(client_manager, server_round)
+        with self._sampling("train", server_round):
+            chosen = self.strategy.configure_fit(server_round, parameters, trusted)
+        self._health.asked |= bool(chosen)
         return [(proxy, ins) for proxy, ins in chosen if self._screener.may_train(proxy.cid)]
 
     def aggregate_fit(
@@ -74,26 +89,30 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
         self._refuse_secure_weights([r for r in results if self._screener.may_train(r[0].cid)])
-        vetted = self._vetted(results, self._outline, training=True)
+        vetted, dropped = self._vetted(results, training=True)
         sound = [(proxy, self._prepare(proxy, result)) for proxy, result in vetted]
-        parameters, metrics = self.strategy.aggregate_fit(server_round, sound, failures)
+        failures = [*failures, *dropped]
+        with self._tolerating_odd_metrics("fit"):
+            parameters, metrics = self.strategy.aggregate_fit(server_round, sound, failures)
+        done = bool(parameters or metrics)
+        self._check_round(server_round, aggregated=done, sound=len(sound), failed=len(failures))
         model = _tensors(parameters) if parameters else {}
         if parameters and model.keys() == self._sent.keys():  # else positions mean other arrays
             model |= self._retyped(model)
             parameters = replace(parameters, tensors=list(model.values()))
         self._finish_round(server_round, model)
-        return parameters, {**metrics, **self._round_metrics(len(results) - len(sound))}
+        return parameters, {**metrics, **self._round_metrics(len(dropped))}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
         if self._evaluated_before(server_round):
             return []
-        if self._evaluate_all:
-            return self.strategy.configure_evaluate(server_round, parameters, client_manager)
-        trusted = TrustedClients(client_manager, self._screener, server_round)
-        chosen = self.strategy.configure_evaluate(server_round, parameters, trusted)
-        return [(proxy, ins) for proxy, ins in chosen if self._screener.may_train(proxy.cid)]
+        if not self._evaluate_all:
+            client_manager = self._trusted(client_manager, server_round)
+        with self._sampling("evaluate", server_round):
+            chosen = self.strategy.configure_evaluate(server_round, parameters, client_manager)
+        return [c for c in chosen if self._evaluate_all or self._screener.may_train(c[0].cid)]
 
     def aggregate_evaluate(
         self,
@@ -101,8 +120,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, dict[str, Scalar]]:
-        sound = self._vetted(results, self._outline, training=False)
-        return self.strategy.aggregate_evaluate(server_round, sound, failures)
+        sound, dropped = self._vetted(results, training=False)
+        with self._tolerating_odd_metrics("evaluate"):
+            return self.strategy.aggregate_evaluate(server_round, sound, [*failures, *dropped])
 
     def evaluate(
         self, server_round: int, parameters: Parameters
@@ -111,19 +131,40 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             return None
         return self.strategy.evaluate(server_round, parameters)
 
-    def _outline(self, reply: tuple[ClientProxy, FitRes | EvaluateRes]) -> Update:
-        proxy, result = reply
-        numbers = [value for value in result.metrics.values() if isinstance(value, float)]
-        if isinstance(result, FitRes):
-            stage, arrays = "fit", _tensors(result.parameters)
-        else:
-            stage, arrays, numbers = "evaluate", {}, [*numbers, result.loss]
-        # Metrics may differ among clients, unless a function of the app's is going to read them.
-        read = any(
-            getattr(s, f"{stage}_metrics_aggregation_fn", None) for s in layers(self.strategy)
-        )
-        flaw = None if result.num_examples > 0 else "its num_examples is not positive"
-        return Update(proxy.cid, arrays, numbers, frozenset(result.metrics if read else ()), flaw)
+    def _trusted(self, manager: ClientManager, server_round: int) -> ClientManager:
+        if self._report_only:
+            return manager
+        return TrustedClients(manager, self._screener, server_round)
+
+    def _vetted(
+        self, results: list[tuple[ClientProxy, R]], *, training: bool
+    ) -> tuple[list[tuple[ClientProxy, R]], list[DataError]]:
+        """Return the sound results, and a failure for each of the others."""
+        flaws = self._flaws([self._outline(*result) for result in results], training=training)
+        judged = list(zip(results, flaws, strict=True))
+        return [result for result, flaw in judged if not flaw], [
+            DataError(f"The reply of node {proxy.cid} was dropped: {flaw}.")
+            for (proxy, _), flaw in judged
+            if flaw
+        ]
+
+    def _outline(self, proxy: ClientProxy, result: FitRes | EvaluateRes) -> Update:
+        records = []
+        if isinstance(result, FitRes) and self._numeric:
+            records.append(_tensors(result.parameters))
+        flaw = "its num_examples is not zero or positive" if result.num_examples < 0 else None
+        return Update(proxy.cid, records, empty=result.num_examples == 0, flaw=flaw)
+
+    @contextmanager
+    def _tolerating_odd_metrics(self, stage: str) -> Iterator[None]:
+        """Only the app's function knows which metrics it needs, so guard it for one call."""
+        name = f"{stage}_metrics_aggregation_fn"
+        with ExitStack() as restore:
+            for layer in layers(self.strategy):
+                if not self._report_only and (aggregate := vars(layer).get(name)):
+                    restore.callback(setattr, layer, name, aggregate)
+                    setattr(layer, name, partial(_aggregate_metrics, aggregate))
+            yield
 
     def _refuse_secure_weights(self, results: list[tuple[ClientProxy, FitRes]]) -> None:
         """Flower's secure aggregation hands over one finished average as every client's result."""
@@ -136,17 +177,16 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
     def _prepare(self, proxy: ClientProxy, result: FitRes) -> FitRes:
         """Apply the weight, and make integer buffers floats: FedAvg would scale them to zero."""
-        tensors = [
-            ndarray_to_bytes(array.astype(float))
-            if (array := view(data)).dtype.kind in "biu"
-            else data
-            for data in result.parameters.tensors
-        ]
-        return replace(
-            result,
-            parameters=replace(result.parameters, tensors=tensors),
-            num_examples=self._training_weight(proxy.cid) or result.num_examples,
-        )
+        if self._numeric and not self._report_only:
+            tensors = [
+                ndarray_to_bytes(array.astype(float))
+                if (array := view(data)).dtype.kind in "biu"
+                else data
+                for data in result.parameters.tensors
+            ]
+            result = replace(result, parameters=replace(result.parameters, tensors=tensors))
+        weight = result.num_examples and self._training_weight(proxy.cid)
+        return replace(result, num_examples=weight or result.num_examples)
 
     def _restore(self) -> Parameters:
         """Return the saved model, also to the strategies that step from a copy of their own."""
@@ -168,14 +208,26 @@ class RobustFedAvg(Screened):
         super().__init__(flower.FedAvg(**fedavg), **screening)
 
 
-def first_parameters(clients: ClientManager, timeout: float) -> Parameters:
+def first_parameters(clients: list[ClientProxy], timeout: float) -> Parameters:
     """Return the model of the first client that supplies one, or an empty one as Flower does."""
-    for proxy in clients.all().values():
+    for proxy in clients:
         try:
             return proxy.get_parameters(GetParametersIns({}), timeout, 0).parameters
         except Exception as error:  # a proxy raises whatever befell its node
             log(WARNING, "Node %s gave no initial model: %s", proxy.cid, printable(explain(error)))
     return ndarrays_to_parameters([])
+
+
+def _aggregate_metrics(
+    aggregate: Callable[[list[tuple[int, Metrics]]], Metrics], rows: list[tuple[int, Metrics]]
+) -> Metrics:
+    """Aggregate all clients' metrics or, if one lacks a key, those with the usual keys."""
+    try:
+        return aggregate(rows)
+    except KeyError as error:
+        [(usual, count)] = Counter(frozenset(metrics) for _, metrics in rows).most_common(1)
+        log(WARNING, "Not all replies have the metric %s; using those of %d", error, count)
+        return aggregate([row for row in rows if row[1].keys() == usual])
 
 
 def _tensors(parameters: Parameters) -> dict[str, bytes]:

@@ -71,12 +71,13 @@ class Screener:
             nodes = await_nodes(transport, self.expected_nodes, self.wait)
             log(INFO, "Screening %d nodes with the %s method", len(nodes), self.method.name)
             self._run(transport, server_round, nodes, self._screen)
+            self.admit_newcomers(transport, server_round)  # those that connected meanwhile
         elif self.rescreen_every and server_round >= state.screened_before + self.rescreen_every:
             self._run(transport, server_round, transport.connected(), self._screen)
             state.screened_before = server_round
             self.checkpoint.save("screening", state)
         else:
-            self._admit_newcomers(transport, server_round)
+            self.admit_newcomers(transport, server_round)
         self._started, state.unfinished = True, None
         assert self.verdict is not None
         return self.verdict
@@ -88,10 +89,11 @@ class Screener:
         """Wait until `needed` nodes may train. Flower would wait for ever, so raise instead."""
         deadline = time.monotonic() + self.wait
         while (available := sum(map(self.may_train, nodes := transport.connected()))) < needed:
+            if self.admit_newcomers(transport, server_round):
+                continue
             if len(self.weights) < needed <= len(nodes) or time.monotonic() > deadline:
                 raise shortage(available, str(needed))
             time.sleep(1)
-            self._admit_newcomers(transport, server_round)
 
     def _recall(self) -> ScreeningState:
         """Start from the checkpoint, else from the reused verdict, else from nothing."""
@@ -113,7 +115,9 @@ class Screener:
             state.clients = {client.id: client for client in reused.clients}
         return state
 
-    def _admit_newcomers(self, transport: Transport, server_round: int) -> None:
+    def admit_newcomers(self, transport: Transport, server_round: int) -> bool:
+        """Screen the nodes that have no judgement and are due. Return whether any were."""
+
         def due(node: str) -> bool:
             known = self._state.clients.get(node)
             if self._state.is_judged(node) or (known and self.policy.excludes(node, known.name)):
@@ -126,6 +130,7 @@ class Screener:
             if len(trusted) >= self._quorum and not isinstance(self.method, AdmittingMethod):
                 newcomers = newcomers[: len(trusted) // 3]  # too few to outvote them; the rest wait
             self._run(transport, server_round, newcomers, lambda new: self._admit(new, trusted))
+        return bool(newcomers)
 
     def _run(
         self,

@@ -9,9 +9,10 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
+from flwr_robust._flower import default_metrics_averager
 from flwr_robust.errors import SettingsError
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import QuickFedAvg, outline, view
+from flwr_robust.server.updates import QuickFedAvg, as_failure, outline, view
 from flwr_robust.server.views import TrustedGrid
 from flwr_robust.server.wrapper import Wrapper, layers, split_options
 from flwr_robust.verdict import Verdict
@@ -38,6 +39,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.Bulyan,
         flower.QFedAvg,
     )
+    _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic)
     _outermost = False
 
     def screen(self, grid: Grid) -> Verdict:
@@ -59,7 +61,8 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if type(self.strategy).start is not flower.Strategy.start:
             name = type(self.strategy).__name__
             log(WARNING, "%s.start() is not called: move its code to a subclass of Screened", name)
-        self._training.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
+        if self._resumed:
+            self._training.check_fits({key: view(a.data) for key, a in initial_arrays.items()})
         if self._resumed > num_rounds:
             raise SettingsError(
                 f"the checkpoint is already at round {self._resumed}; raise num_rounds, "
@@ -89,7 +92,10 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             return []
         self._begin_round(GridTransport(grid), server_round, _serialised(arrays))
         trusted = self._trusted(grid, "train", server_round)
-        return self._allowed(self.strategy.configure_train(server_round, arrays, config, trusted))
+        with self._sampling("train", server_round):
+            messages = list(self.strategy.configure_train(server_round, arrays, config, trusted))
+        self._health.asked |= bool(messages)
+        return self._allowed(messages)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -99,20 +105,21 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             model = ArrayRecord({key: Array(array) for key, array in saved.items()})
             return model or None, _recall(self._training.train, server_round)
 
-        replies = list(replies)
-        sound = self._sound(replies, training=True)
+        replies, dropped = self._vetted(replies, "train")
+        sound, keys = [reply for reply in replies if reply.has_content()], self._weight_keys()
         for reply in sound:
-            if reply.has_content() and (weight := self._training_weight(_sender(reply))):
+            if weight := self._training_weight(_sender(reply)):
                 for record in reply.content.metric_records.values():
-                    record.update({key: weight for key in self._weight_keys() if key in record})
-        arrays, metrics = self.strategy.aggregate_train(server_round, sound)
+                    record.update({key: weight for key in keys if record.get(key)})
+        failed = len(replies) - len(sound)
+        arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+        aggregated = bool(arrays or metrics)
+        self._check_round(server_round, aggregated=aggregated, sound=len(sound), failed=failed)
         if arrays:
             arrays.update(
                 {key: Array(view(data)) for key, data in self._retyped(_serialised(arrays)).items()}
             )
-        metrics = MetricRecord(
-            {**(metrics or {}), **self._round_metrics(len(replies) - len(sound))}
-        )
+        metrics = MetricRecord({**(metrics or {}), **self._round_metrics(dropped)})
         _note(self._training.train, server_round, metrics)
         self._finish_round(server_round, _serialised(arrays) if arrays else None)
         return arrays, metrics
@@ -122,23 +129,24 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     ) -> Iterable[Message]:
         if self._evaluated_before(server_round):
             return []
-        if self._evaluate_all:
-            return self.strategy.configure_evaluate(server_round, arrays, config, grid)
-        trusted = self._trusted(grid, "evaluate", server_round)
-        return self._allowed(
-            self.strategy.configure_evaluate(server_round, arrays, config, trusted)
-        )
+        if not self._evaluate_all:
+            grid = self._trusted(grid, "evaluate", server_round)
+        with self._sampling("evaluate", server_round):
+            messages = list(self.strategy.configure_evaluate(server_round, arrays, config, grid))
+        return messages if self._evaluate_all else self._allowed(messages)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         if self._evaluated_before(server_round):
             return _recall(self._training.evaluate, server_round)
-        sound = self._sound(list(replies), training=False)
-        metrics = self.strategy.aggregate_evaluate(server_round, sound)
+        replies, _ = self._vetted(replies, "evaluate")
+        metrics = self.strategy.aggregate_evaluate(server_round, replies)
         return _note(self._training.evaluate, server_round, metrics)
 
     def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
+        if self._report_only:
+            return grid
         minimums = [
             getattr(layer, name, 0)
             for layer in layers(self.strategy)
@@ -146,22 +154,37 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             if getattr(layer, f"fraction_{stage}", 1)
         ]
         self._screener.require(GridTransport(grid), max(minimums, default=0), server_round)
-        return TrustedGrid(grid, self._screener)
+        return TrustedGrid(grid, self._screener, server_round)
 
     def _allowed(self, messages: Iterable[Message]) -> list[Message]:
         """Hold back messages to other nodes, which a strategy may know of from elsewhere."""
         return [m for m in messages if self._screener.may_train(str(m.metadata.dst_node_id))]
 
-    def _weight_keys(self) -> set[str]:
-        keys = {getattr(layer, "weighted_by_key", None) for layer in layers(self.strategy)}
-        return {key for key in keys if key} or {"num-examples"}
+    def _settings(self, name: str) -> list[Any]:
+        """Return the values that the inner strategies have for one of Flower's attributes."""
+        return [getattr(s, name) for s in layers(self.strategy) if getattr(s, name, None)]
 
-    def _sound(self, replies: list[Message], *, training: bool) -> list[Message]:
-        """Return the errors, which are the inner strategy's to log, and the sound replies."""
-        answers = [reply for reply in replies if reply.has_content()]
-        keys = self._weight_keys()
-        sound = self._vetted(answers, lambda reply: outline(reply, keys), training=training)
-        return sound + [reply for reply in replies if reply.has_error()]
+    def _weight_keys(self) -> list[str]:
+        return self._settings("weighted_by_key") or ["num-examples"]
+
+    def _vetted(self, replies: Iterable[Message], stage: str) -> tuple[list[Message], int]:
+        """Return the replies with an error in place of each unsound one, and how many those are."""
+        replies, training = list(replies), stage == "train"
+        weights, losses = self._weight_keys(), self._settings("train_loss_key") if training else []
+        averagers = self._settings(f"{stage}_metrics_aggr_fn")
+        # Flower's own function averages lists item by item. The app's may take any lengths.
+        lengths = all(averager is default_metrics_averager() for averager in averagers)
+        arrays = training and self._numeric
+        updates = {
+            place: outline(reply, weights, losses, arrays=arrays, list_lengths=lengths)
+            for place, reply in enumerate(replies)
+            if reply.has_content()
+        }
+        flaws = self._flaws(list(updates.values()), training=training)
+        for place, flaw in zip(updates, flaws, strict=True):
+            if flaw:
+                replies[place] = as_failure(replies[place], flaw)
+        return replies, sum(map(bool, flaws))
 
 
 class RobustFedAvg(Screened):

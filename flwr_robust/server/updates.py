@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
@@ -11,14 +11,16 @@ from typing import Any, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp.strategy import FedAvg
 
-from flwr_robust._flower import valid_train_replies
+from flwr_robust._flower import ErrorCode, make_message, valid_train_replies
 from flwr_robust.schema import Array
 
 MISSHAPEN = "its arrays are misshapen"
+DROPPED: int = ErrorCode.UNKNOWN
+"""The code of the error that takes the place of an unsound reply."""
 
 
 @dataclass(frozen=True)
@@ -26,36 +28,48 @@ class Update:
     """A reply of either API, in outline."""
 
     node: str
-    arrays: Mapping[str, bytes]
-    """Each in NumPy's file format, as Flower sends them."""
-    numbers: Sequence[float]
-    """What must be finite besides the arrays."""
+    records: Sequence[Mapping[str, bytes]]
+    """Its sets of arrays, each array in NumPy's file format, as Flower sends them."""
+    empty: bool = False
+    """It counts no examples."""
     form: Hashable = None
     """What else the strategy needs to be alike in all replies."""
     flaw: str | None = None
 
 
-def outline(reply: Message, weight_keys: set[str]) -> Update:
-    """Return the update in a reply of the Message API."""
-    arrays: dict[str, bytes] = {}
-    numbers: list[float] = []
-    form: set[object] = set()
-    flaw = None
-    for name, record in reply.content.items():
-        if isinstance(record, ArrayRecord):
-            form.add(name)
-            arrays |= {key: array.data for key, array in record.items()}
-        elif isinstance(record, MetricRecord):
-            for key, value in record.items():
-                form.add((name, key, len(value) if isinstance(value, list) else None))
-                numbers += value if isinstance(value, list) else [value]
-                if key in weight_keys and (isinstance(value, list) or value <= 0):
-                    flaw = f"its {key} is not a positive number"
-    return Update(str(reply.metadata.src_node_id), arrays, numbers, frozenset(form), flaw)
+def outline(
+    reply: Message,
+    weight_keys: Collection[str],
+    loss_keys: Collection[str] = (),
+    *,
+    arrays: bool = True,
+    list_lengths: bool = True,
+) -> Update:
+    """Return the update in a reply of the Message API.
+
+    Weights and losses steer the model, so they are checked. Any other metric may be NaN.
+    """
+    named = sorted(reply.content.array_records.items()) if arrays else []
+    form: set[object] = {name for name, _ in named}
+    empty, flaw = False, None
+    for name, metrics in reply.content.metric_records.items():
+        for key, value in metrics.items():
+            form.add((name, key, len(value) if list_lengths and isinstance(value, list) else None))
+            if key in weight_keys or key in loss_keys:
+                empty |= key in weight_keys and value == 0
+                if isinstance(value, list) or not 0 <= value < math.inf:
+                    flaw = f"its {key} is not zero or a positive, finite number"
+    records = [{key: array.data for key, array in record.items()} for _, record in named]
+    return Update(str(reply.metadata.src_node_id), records, empty, frozenset(form), flaw)
 
 
-def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
-    """Return whether each update is sound, and log why the others are dropped.
+def as_failure(reply: Message, flaw: str) -> Message:
+    """Return the error that stands for an unsound reply, so that a strategy can count it."""
+    return make_message(reply.metadata, error=Error(DROPPED, f"Its reply was dropped: {flaw}."))
+
+
+def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[str | None]:
+    """Return and log each update's flaw, which is None if it is sound.
 
     An app may return other arrays than it was `sent`, such as part of the model. So the right
     shapes are those of most replies, with a vote for the sent model, which wins a tie.
@@ -69,17 +83,31 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[bool]:
             for index in traits:
                 flaws[index] = None if traits[index] == usual else flaw
 
-    def standing() -> list[tuple[int, Update]]:
-        return [(index, update) for index, update in enumerate(updates) if not flaws[index]]
+    def standing() -> dict[int, Update]:
+        return {index: update for index, update in enumerate(updates) if not flaws[index]}
 
-    shapes = {index: inspected[index][1] for index, _ in standing()}
-    outvote(shapes, [_shapes(model)] if sent else [], MISSHAPEN)
-    outvote({i: u.form for i, u in standing()}, [], "its records or metrics are unlike the others'")
+    model_votes = sent and any(len(update.records) <= 1 for update in updates)
+    shapes = {index: inspected[index][1] for index in standing()}
+    outvote(shapes, [(_shapes(model),)] if model_votes else [], MISSHAPEN)
+    forms = {index: update.form for index, update in standing().items()}
+    outvote(forms, [], "its records or metrics are unlike the others'")
+    if all(update.empty for update in standing().values()):  # their average would be 0 / 0
+        flaws = [flaw or "no reply counts any examples" for flaw in flaws]
 
     for update, flaw in zip(updates, flaws, strict=True):
         if flaw:
             log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
-    return [not flaw for flaw in flaws]
+    return flaws
+
+
+def is_numeric(model: Mapping[str, bytes]) -> bool:
+    """Whether `view` can read every array."""
+    try:
+        for data in model.values():
+            view(data)
+    except ValueError:
+        return False
+    return True
 
 
 def view(data: bytes) -> Array:
@@ -102,29 +130,30 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     stream = BytesIO(header)
     np.lib.format.read_magic(stream)
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biufc":
         raise ValueError(f"{dtype} is not numeric")
     return shape, fortran, dtype
 
 
 def _inspect(update: Update, model: Mapping[str, Array]) -> tuple[str | None, Hashable]:
     """Return what is wrong with an update on its own, if anything, and its shapes."""
+    if update.flaw:
+        return update.flaw, None
     try:
-        arrays = {key: view(data) for key, data in update.arrays.items()}
+        records = [{key: view(data) for key, data in record.items()} for record in update.records]
     except ValueError:
         return "its arrays cannot be read", None
-    shapes = _shapes(arrays)
-    if arrays.keys() == model.keys() and shapes != _shapes(model):
+    shapes = tuple(map(_shapes, records))
+    if any(record.keys() == model.keys() for record in records) and _shapes(model) not in shapes:
         return MISSHAPEN, None
-    if not all(_is_finite(array, model.get(key)) for key, array in arrays.items()):
+    if not all(_is_finite(a, model.get(key)) for record in records for key, a in record.items()):
         return "its arrays hold non-finite values", None
-    if not all(map(math.isfinite, update.numbers)):
-        return "its metrics hold non-finite values", None
-    return update.flaw, shapes
+    return None, shapes
 
 
 def _shapes(arrays: Mapping[str, Array]) -> Hashable:
-    return frozenset((key, array.shape) for key, array in arrays.items())
+    """A complex number counts as an axis more: it cannot be added to a real array in place."""
+    return frozenset((key, array.shape, array.dtype.kind == "c") for key, array in arrays.items())
 
 
 def _is_finite(array: Array, sent: Array | None) -> bool:

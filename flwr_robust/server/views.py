@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from flwr.app import Message
-from flwr.server import ClientManager
+from flwr.server import ClientManager, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.criterion import Criterion
 from flwr.serverapp import Grid
 
 from flwr_robust.server.screener import Screener, shortage
-from flwr_robust.server.transport import ProxyTransport
+from flwr_robust.server.transport import GridTransport, ProxyTransport
 
 
 class GridView(Grid):
@@ -45,14 +45,17 @@ class GridView(Grid):
 class TrustedGrid(GridView):
     """A Grid for one call of an inner strategy."""
 
-    def __init__(self, grid: Grid, screener: Screener) -> None:
+    def __init__(self, grid: Grid, screener: Screener, server_round: int) -> None:
         super().__init__(grid)
-        self._screener = screener
+        self._screener, self._round = screener, server_round
         self._deadline = time.monotonic() + screener.wait
-        self._late_polls = 0
+        self._polls = self._late_polls = 0
 
     def get_node_ids(self) -> list[int]:
-        nodes = [node for node in self._grid.get_node_ids() if self._screener.may_train(str(node))]
+        self._polls += 1
+        if self._polls > 2:  # Flower's strategies look twice; one that looks again is waiting
+            self._screener.admit_newcomers(GridTransport(self._grid), self._round)
+        nodes = list(map(int, _trusted(self._screener, map(str, self._grid.get_node_ids()))))
         # A strategy that lacks nodes polls for ever, and this is the only place to notice.
         self._late_polls += time.monotonic() > self._deadline
         if self._late_polls > 5:
@@ -73,7 +76,7 @@ class TrustedClients(ClientManager):
 
     def all(self) -> dict[str, ClientProxy]:
         proxies = dict(self._manager.all())
-        return {node: proxy for node, proxy in proxies.items() if self._screener.may_train(node)}
+        return {node: proxies[node] for node in _trusted(self._screener, proxies)}
 
     def num_available(self) -> int:
         return len(self.all())
@@ -89,13 +92,26 @@ class TrustedClients(ClientManager):
         criterion: Criterion | None = None,
     ) -> list[ClientProxy]:
         self.wait_for(max(num_clients, min_num_clients or 0))
-        return self._manager.sample(num_clients, 0, _Trusted(self._screener, criterion))
+        manager = self._manager
+        if type(manager) is SimpleClientManager:  # it would draw by the order of connecting
+            manager = SimpleClientManager()
+            manager.clients = self.all()
+        return manager.sample(num_clients, 0, _Trusted(self._screener, criterion))
 
     def register(self, client: ClientProxy) -> bool:
         return self._manager.register(client)
 
     def unregister(self, client: ClientProxy) -> None:
         self._manager.unregister(client)
+
+
+def _trusted(screener: Screener, nodes: Iterable[str]) -> list[str]:
+    """Return those that may train. Under a seed they go by name, as ids differ from run to run."""
+    trusted = list(filter(screener.may_train, nodes))
+    if screener.seed is not None and screener.verdict:
+        names = {client.id: client.name for client in screener.verdict.clients}
+        trusted.sort(key=lambda node: (names[node], node))
+    return trusted
 
 
 class _Trusted(Criterion):

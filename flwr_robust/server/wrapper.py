@@ -2,26 +2,30 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from logging import INFO, WARNING
 from typing import Any, ClassVar, Generic, TypeVar
 
 from flwr.common import log, ndarray_to_bytes
 
 from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.files import make_writable
 from flwr_robust.methods import resolve_method
 from flwr_robust.methods.base import Method
 from flwr_robust.privacy.public_schema import PublicSchema
+from flwr_robust.server.health import Health
 from flwr_robust.server.policy import Policy, Weighting, identifiers
 from flwr_robust.server.questions import Budget
 from flwr_robust.server.screener import Screener
 from flwr_robust.server.state import Checkpoint, TrainingState
 from flwr_robust.server.transport import AWAITED_NODES, MIN_NODES, Transport
-from flwr_robust.server.updates import Update, like, vet, view
+from flwr_robust.server.updates import Update, is_numeric, like, vet, view
 from flwr_robust.verdict import Verdict
 
 S = TypeVar("S")
-R = TypeVar("R")
 
 
 class Wrapper(Generic[S]):
@@ -30,6 +34,8 @@ class Wrapper(Generic[S]):
     _api: ClassVar[type]
     _stateless: ClassVar[tuple[type, ...]]
     """Flower's strategies that carry nothing from round to round, and so resume exactly."""
+    _opaque: ClassVar[tuple[type, ...]]
+    """Flower's strategies whose models are not arrays of fixed shapes, such as boosted trees."""
 
     def __init__(
         self,
@@ -59,13 +65,14 @@ class Wrapper(Generic[S]):
             method: `linear`, `neural` or `paper`, or one of those classes with its options.
             weighting: `capped` counts a node's examples up to twice the median, `equal` ignores
                 them, and `examples` leaves Flower's counts alone.
-            seed: Fixes screening's randomness. By default it is drawn afresh and recorded.
+            seed: Fixes screening's randomness, and which nodes each round samples. By default
+                screening draws one and records it, and sampling is left to Flower.
             expected_nodes: How many nodes to wait for. By default, until five are there and no
                 more are joining. A federation of three or four needs it.
             wait: Seconds to wait for nodes to connect.
             timeout: Seconds to wait for the replies of one screening round.
             rescreen_every: Screen everyone again after this many training rounds.
-            report_only: Reach and log the verdict, but let every node train as usual.
+            report_only: Reach and log the verdict, but leave training as it is without screening.
             evaluate_all: Let nodes that do not train take part in evaluation.
             screen_epsilon: Makes each screening differentially private, with `screen_delta`.
             schema: For private screening, what is already known of the data.
@@ -93,7 +100,11 @@ class Wrapper(Generic[S]):
         if expected_nodes is not None:
             check_size(expected_nodes, method)
 
+        if checkpoint is not None:
+            make_writable(checkpoint)
+
         self.strategy = strategy
+        self._report_only = report_only
         self._evaluate_all = evaluate_all
         self._checkpoint = Checkpoint(checkpoint)
         self._screener = Screener(
@@ -111,7 +122,10 @@ class Wrapper(Generic[S]):
         )
         self._training = self._checkpoint.load("training", TrainingState) or TrainingState()
         self._resumed = self._training.rounds
+        self._health = Health(strict=not report_only, aggregated=self._resumed > 0)
         self._sent: Mapping[str, bytes] = {}
+        self._numeric = True  # the model is arrays that can be vetted and saved
+        self._gave_up = False
         if checkpoint is not None:
             self._announce_checkpoint()
 
@@ -132,25 +146,57 @@ class Wrapper(Generic[S]):
         """The checkpoint is written before a round's evaluation, so the last is run again."""
         return server_round < self._resumed
 
+    def _screen_if_due(self, transport: Transport, server_round: int) -> None:
+        try:
+            if not self._gave_up:
+                self._screener.update(transport, server_round)
+        except ScreeningError as error:
+            if not self._report_only:
+                raise
+            self._gave_up = True
+            log(WARNING, "SCREENING: Training goes on with no verdict, because %s", error)
+
     def _begin_round(
         self, transport: Transport, server_round: int, sent: Mapping[str, bytes]
     ) -> None:
         """Screen whoever needs it, and note the model that goes out."""
-        self._screener.update(transport, server_round)
-        self._sent = sent
+        self._screen_if_due(transport, server_round)
+        opaque = any(isinstance(layer, self._opaque) for layer in layers(self.strategy))
+        if self._numeric and (opaque or not is_numeric(sent)):
+            self._numeric = False
+            log(WARNING, "The model is not plain arrays, so it is neither vetted nor checkpointed")
+        self._sent = sent if self._numeric else {}
+        self._health.check_model(self._sent)  # an outer strategy may have changed it
 
-    def _vetted(
-        self, replies: Sequence[R], outline: Callable[[R], Update], *, training: bool
-    ) -> list[R]:
-        """Return the sound replies. Only a node that may train has a sound training reply."""
-        pairs = [(reply, outline(reply)) for reply in replies]
-        if training:
-            pairs = [pair for pair in pairs if self._screener.may_train(pair[1].node)]
-        passed = vet([update for _, update in pairs], self._sent if training else {})
-        return [reply for (reply, _), sound in zip(pairs, passed, strict=True) if sound]
+    @contextmanager
+    def _sampling(self, stage: str, server_round: int) -> Iterator[None]:
+        """Flower samples with the global generator. Seed it for this call, and then put it back."""
+        if self._screener.seed is None or self._report_only:
+            yield
+            return
+        state = random.getstate()
+        random.seed(f"{self._screener.seed} {stage} {server_round}")
+        try:
+            yield
+        finally:
+            random.setstate(state)
+
+    def _flaws(self, updates: Sequence[Update], *, training: bool) -> list[str | None]:
+        """Return why each reply must count as a failure, or None if it is sound."""
+        if self._report_only:
+            return [None] * len(updates)
+        if not training:
+            return vet(updates, {})
+        may_train = self._screener.may_train
+        updates = [
+            u if may_train(u.node) else replace(u, flaw="it is not trusted") for u in updates
+        ]
+        return vet(updates, self._sent)
 
     def _retyped(self, average: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return the integer buffers that averaging has made floats, with their types back."""
+        if self._report_only:
+            return {}
         arrays = {key: view(data) for key, data in average.items() if key in self._sent}
         typed = {key: like(array, view(self._sent[key])) for key, array in arrays.items()}
         return {key: ndarray_to_bytes(a) for key, a in typed.items() if a is not arrays[key]}
@@ -158,15 +204,27 @@ class Wrapper(Generic[S]):
     def _round_metrics(self, dropped: int) -> dict[str, int]:
         return {**self._screener.metrics, "screening-dropped-replies": dropped}
 
+    def _check_round(self, server_round: int, *, aggregated: bool, sound: int, failed: int) -> None:
+        account = (
+            f"{type(self.strategy).__name__} last got {sound} sound replies and {failed} "
+            f"failures, with {len(self._screener.weights)} nodes trusted"
+        )
+        self._health.check_round(server_round, aggregated=aggregated, account=account)
+
     def _finish_round(self, server_round: int, model: Mapping[str, bytes] | None) -> None:
-        """Checkpoint the round's model, which is the one sent if there is no new one."""
-        self._training.rounds = server_round
-        self._training.model = {key: view(data) for key, data in (model or self._sent).items()}
-        self._checkpoint.save("training", self._training)
+        """Check and checkpoint the round's model, which is the one sent if there is no new one."""
+        model = model or self._sent
+        if not (self._numeric and is_numeric(model)):
+            return
+        self._health.check_model(model)
+        if self._health.aggregated or not self._health.asked:  # else a restart tries them again
+            self._training.rounds = server_round
+            self._training.model = {key: view(data) for key, data in model.items()}
+            self._checkpoint.save("training", self._training)
 
     def _training_weight(self, node: str) -> int | None:
         """Return what stands in for the node's own count of examples, if anything does."""
-        plain = self._screener.report_only or self._screener.policy.weighting == "examples"
+        plain = self._report_only or self._screener.policy.weighting == "examples"
         return None if plain else self._screener.weights[node]
 
     def _announce_checkpoint(self) -> None:

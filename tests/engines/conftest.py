@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -60,6 +61,12 @@ def puppet():
             raise ValueError("no data today")
         return None if context.node_config["partition-id"] == 2 else answer(message)
 
+    @app.query("exit")
+    def leave(message, context):
+        if context.node_config["partition-id"] == 1:
+            sys.exit("no data file")
+        return answer(message)
+
     @app.query("crash")
     def crash(message, context):
         if context.node_config["partition-id"] == 1:
@@ -68,7 +75,7 @@ def puppet():
 
     @app.query("process")
     def process(message, context):
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
         return answer(message, pid=os.getpid(), gpus=gpus, owns_data=table.flags.writeable)
 
     return app

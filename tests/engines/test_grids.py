@@ -89,6 +89,24 @@ def test_a_failing_client_gives_an_error_reply_and_keeps_its_old_state(grid, ask
     assert list(calls(ask(grid, "count", nodes)) - before) == [2, 1, 1, 2]
 
 
+def test_a_client_that_exits_fails_alone(grid, ask):
+    replies = ask(grid, "exit", grid.node_ids[:3])
+    assert [reply.has_error() for reply in replies] == [False, True, False]
+    assert replies[1].error.code == 8
+    assert "no data file" in replies[1].error.reason
+
+
+def test_an_exit_in_a_batch_is_left_to_its_client(puppet, ask):
+    grid = LocalGrid(BatchingApp(puppet, lambda calls: sys.exit()), num_nodes=3)
+    assert [reply.has_error() for reply in ask(grid, "exit")] == [False, True, False]
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("engine", ["ray"], indirect=True)
+def test_an_actor_that_reserves_no_gpu_sees_none(grid, ask):
+    assert {reply.content["out"]["gpus"] for reply in ask(grid, "process")} == {""}
+
+
 def test_an_unknown_node_is_unavailable(grid, ask):
     (reply,) = ask(grid, "count", [7])
     assert reply.error.code == 5

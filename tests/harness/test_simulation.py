@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
-from flwr_robust.errors import FlwrRobustError
+from flwr_robust.errors import FlwrRobustError, SettingsError
 from flwr_robust.harness.clients import SimulatedClients, client_app, node_order
 from flwr_robust.harness.defenses import STRATEGIES, Scheduled
 from flwr_robust.harness.engines import LocalGrid
@@ -23,6 +23,7 @@ from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.traffic import SomeNodes
 from flwr_robust.harness.training import cohort
 from flwr_robust.privacy.accounting import cost_of, epsilon_of
+from flwr_robust.server.updates import QuickFedAvg
 
 OWN = """
 import numpy as np
@@ -164,6 +165,16 @@ def test_private_screening_spends_its_budget_and_the_seed_fixes_its_noise(datase
 def test_a_split_budget_adds_up():
     parts = split_budget(8, screens=True).values()
     assert epsilon_of(sum(cost_of(part, 1e-5) for part in parts), 1e-5) == pytest.approx(8)
+
+
+def test_a_defense_that_never_aggregates_is_an_error(monkeypatch):
+    monkeypatch.setattr(QuickFedAvg, "aggregate_train", lambda *_: (None, None))
+    with pytest.raises(SettingsError, match="No round of none aggregated"):
+        run(defense="none", rounds=2)
+
+
+def test_divergence_does_not_end_a_screened_run():
+    assert run(defense="oracle", learning_rate=1e6, rounds=8).measures["test_accuracy"] < 0.5
 
 
 def test_divergence_is_reported():

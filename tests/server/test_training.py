@@ -112,7 +112,6 @@ def test_integer_buffers_keep_type_and_value(api):
         (lambda a, n, m: (a[:1], n, m), "misshapen"),
         (lambda a, n, m: ([a[0].astype(str), a[1]], n, m), "cannot be read"),
         (lambda a, n, m: (a, -n, m), "positive"),
-        (lambda a, n, m: (a, n, {"loss": float("inf")}), "non-finite"),
     ],
 )
 def test_a_bad_update_is_dropped_with_its_reason(api, tamper, reason, caplog):
@@ -145,8 +144,8 @@ def test_a_missing_legacy_metric_does_not_end_the_run():
 def test_infinities_that_the_model_has_may_come_back():
     mask = ndarray_to_bytes(np.array([0, -np.inf]))
     spread = ndarray_to_bytes(np.array([-np.inf, -np.inf]))
-    updates = [Update("a", {"mask": mask}, []), Update("b", {"mask": spread}, [])]
-    assert vet(updates, {"mask": mask}) == [True, False]
+    updates = [Update("a", [{"mask": mask}]), Update("b", [{"mask": spread}])]
+    assert vet(updates, {"mask": mask}) == [None, "its arrays hold non-finite values"]
 
 
 def test_a_start_that_will_not_run_is_pointed_out(caplog):

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord
 
 from flwr_robust.errors import DataError
-from flwr_robust.files import atomic_path
+from flwr_robust.files import atomic_path, make_writable
 from flwr_robust.harness import defenses
 from flwr_robust.harness.federation import Federation, FederationSettings
 from flwr_robust.harness.launch import kept_warm, launched, prepare
@@ -35,7 +36,10 @@ class Store:
     def measures(self, settings: Settings) -> Measures | None:
         """A finished run's measures."""
         path = self._path("runs", settings.model_dump())
-        return _read(path)["measures"] if path.exists() else None
+        if not path.exists():
+            return None
+        with _reading(path):
+            return dict(_read(path)["measures"])
 
     def finish(self, settings: Settings, measures: Measures) -> None:
         content = {"settings": settings.model_dump(), "measures": measures}
@@ -47,21 +51,25 @@ class Store:
         if not path.exists():
             verdict, traffic = screen()
             write_json(path, {"verdict": verdict.model_dump(mode="json"), "traffic": traffic})
-        stored = _read(path)
-        return Screening(Verdict.model_validate(stored["verdict"]), Traffic(*stored["traffic"]))
+        with _reading(path):
+            stored = _read(path)
+            return Screening(Verdict.model_validate(stored["verdict"]), Traffic(*stored["traffic"]))
 
     def training(self, causes: object, train: Callable[[], Training]) -> Training:
         """Train once for all runs with the same `causes`."""
         path = self._path("models", causes)
-        if not path.exists():
+        weights = path.with_suffix(".npz")
+        if not (path.exists() and weights.exists()):
             arrays, traffic = train()
-            with atomic_path(path.with_suffix(".npz")) as draft:
+            with atomic_path(weights) as draft:
                 np.savez(draft, *arrays.to_numpy_ndarrays())
             write_json(path, {"keys": list(arrays), "traffic": traffic})
-        stored = _read(path)
-        with np.load(path.with_suffix(".npz"), allow_pickle=False) as file:
-            model = dict(zip(stored["keys"], map(Array, file.values()), strict=True))
-        return Training(ArrayRecord(model), Traffic(*stored["traffic"]))
+        with _reading(weights), weights.open("rb") as file:
+            values = list(map(Array, np.load(file, allow_pickle=False).values()))
+        with _reading(path):
+            stored = _read(path)
+            model = ArrayRecord(dict(zip(stored["keys"], values, strict=True)))
+            return Training(model, Traffic(*stored["traffic"]))
 
     def _path(self, kind: str, causes: object) -> Path:
         digest = hashlib.sha256(json.dumps(causes, sort_keys=True).encode()).hexdigest()
@@ -78,19 +86,27 @@ def trusted_data_digest(federation: Federation, verdict: Verdict) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+    if content["version"] != FORMAT_VERSION:
+        raise ValueError("another version")
+    return content
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-        if content["version"] == FORMAT_VERSION:
-            return content
-    except (KeyError, TypeError, ValueError):
-        pass
-    raise DataError(f"{path} is damaged, or from another version. Delete it to redo that work.")
+        yield
+    except Exception as error:  # what a damaged archive raises depends on which byte it is
+        raise DataError(
+            f"{path} is damaged, or from another version. Delete it to redo that work."
+        ) from error
 
 
 def run_sweep(
     plans: Sequence[Settings], folder: Path, runtime: Runtime, *, progress: Progress = quietly
 ) -> list[Measures]:
     """Return each plan's measures, running those that `folder` does not hold yet."""
+    make_writable(folder)
     store = Store(folder)
     for settings in plans:
         if settings.seed == plans[0].seed and store.measures(settings) is None:

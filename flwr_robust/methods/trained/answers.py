@@ -61,7 +61,7 @@ def answer_together(
         network, parameters = _network(request.discriminator, options, clients[0][0])
         if isinstance(request, Evaluate):
             sums, counts = stacked_class_sums(network, parameters, clients)
-            return list(map(_outputs, sums.cpu(), counts.cpu()))
+            return list(map(_outputs, sums, counts))
         weights = parameters.new_tensor(request.class_weights, dtype=torch.float32)
         means, gradients = stacked_means_and_gradients(network, parameters, clients, weights)
         return list(map(_slope, means.cpu(), gradients.cpu()))
@@ -82,7 +82,7 @@ def _network(asked: Discriminator, options: ClientOptions, batch: Tensor) -> tup
 
 
 def _outputs(sums: Tensor, counts: Tensor, noise: Noise | None = None) -> ClassOutputs:
-    rows = torch.stack([sums, counts]).cpu().numpy()
+    rows = torch.stack([sums, counts]).numpy()
     if noise:  # a sample adds at most 1 to a sum, and 1 to a count
         rows = noise.add(rows, sensitivity=2**0.5)
     return ClassOutputs(sums=rows[0], counts=rows[1])
@@ -92,7 +92,7 @@ def _slope(value: Tensor, gradient: Tensor, noise: Noise | None = None) -> Slope
     if noise is None:
         return Slope(value=value.item(), gradient=gradient.cpu().numpy())
     # The paper's mechanism. Any change of data moves each of the two parts by at most 2.
-    gradient = gradient.double().nan_to_num(0, 0, 0)
+    value, gradient = value.cpu(), gradient.cpu().double().nan_to_num(0, 0, 0)
     parts = value.nan_to_num(0).clamp(-1, 1)[None], gradient / gradient.norm().clamp(min=1)
-    noisy = noise.add(torch.cat(parts).cpu().numpy(), sensitivity=8**0.5)
+    noisy = noise.add(torch.cat(parts).numpy(), sensitivity=8**0.5)
     return Slope(value=float(noisy[0]), gradient=noisy[1:])

@@ -57,6 +57,9 @@ class Network:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             module = factory(shape, classes if output == "label" else 1).eval()
+        for layer in module.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN has no gradient for them in eval mode
+                layer.train().dropout = 0.0
         trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         logits = torch.zeros(classes if output == "simplex" else 0)
         initial = torch.cat([*(p.detach().cpu().flatten() for p in trained.values()), logits])
@@ -92,13 +95,17 @@ def halve(batches: Batches, half: int, seed: int) -> Batches:
 
 
 def class_sums(network: Network, parameters: Tensor, batches: Batches) -> tuple[Tensor, Tensor]:
-    """Return the outputs added up by class, and the class counts."""
-    sums, counts = parameters.new_zeros((2, network.classes), dtype=torch.float64)
+    """Return the outputs added up by class, and the class counts.
+
+    Both are on the CPU, since not every device has double precision.
+    """
+    sums, counts = torch.zeros((2, network.classes), dtype=torch.float64)
     with torch.no_grad():
         for inputs, classes in batches:
-            outputs = network(parameters, inputs, classes).double().nan_to_num(0)
-            sums.index_add_(0, classes.clamp(min=0), outputs)
-            counts.index_add_(0, classes.clamp(min=0), (classes >= 0).double())
+            outputs = network(parameters, inputs, classes).cpu().double().nan_to_num(0)
+            slots = classes.cpu()
+            sums.index_add_(0, slots.clamp(min=0), outputs)
+            counts.index_add_(0, slots.clamp(min=0), (slots >= 0).double())
     return sums, counts
 
 
@@ -124,8 +131,8 @@ def stacked_class_sums(
     inputs, classes = (torch.cat(parts) for parts in zip(*clients, strict=True))
     slots = torch.cat([y + client * network.classes for client, (_, y) in enumerate(clients)])
     with torch.no_grad():
-        outputs = network(parameters, inputs, classes).double()
-    zeros = outputs.new_zeros(len(clients) * network.classes)
+        outputs = network(parameters, inputs, classes).cpu().double()
+    zeros, slots = outputs.new_zeros(len(clients) * network.classes), slots.cpu()
     sums, counts = (zeros.index_add(0, slots, each) for each in (outputs, torch.ones_like(outputs)))
     return sums.view(len(clients), -1), counts.view(len(clients), -1)
 
