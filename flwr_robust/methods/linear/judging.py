@@ -10,6 +10,7 @@ from scipy import sparse, special
 from flwr_robust.methods.linear.fitting import contrast_weights
 from flwr_robust.methods.linear.messages import Tally
 from flwr_robust.methods.linear.null import Null, Scores, capped
+from flwr_robust.methods.linear.shift import UsualInputs
 from flwr_robust.methods.reach import POWER_MARGIN, least_share
 from flwr_robust.schema import Array
 
@@ -50,10 +51,11 @@ class Tallies:
     carriers: Scores
     confusions: Array
     """Rows of a client, a label, a likelier class, and how many samples they fit."""
+    shift: Array
     differs: Array
 
     @classmethod
-    def of(cls, replies: Sequence[Tally], lessons: Array, differs: Array) -> "Tallies":
+    def of(cls, replies: Sequence[Tally], lessons: Array, inputs: UsualInputs) -> "Tallies":
         def stacked(name: str) -> Array:
             return np.array([getattr(reply, name) for reply in replies])
 
@@ -66,7 +68,8 @@ class Tallies:
         doubt, carriers = (replace(s, count=_worth(counts, lessons)) for s in (doubt, carriers))
         clients = np.repeat(np.arange(len(replies)), [len(reply.confusions) for reply in replies])
         confusions = np.column_stack([clients, np.vstack([reply.confusions for reply in replies])])
-        return cls(counts, lessons, doubt, support, carriers, confusions, differs)
+        shift, differs = inputs.shifts(replies), inputs.differ(replies)
+        return cls(counts, lessons, doubt, support, carriers, confusions, shift, differs)
 
     @property
     def judged(self) -> Array:

@@ -88,7 +88,7 @@ class Linear(LinearOptions[LinearState]):
         )
         _require_most(session, members, replies)
         inputs = UsualInputs.fit(content, [*replies.values()])
-        tallies = _tallies(replies, taught[[folds[node] for node in replies]], inputs)
+        tallies = Tallies.of([*replies.values()], taught[[folds[node] for node in replies]], inputs)
         _, ordinary = Standard.fit(tallies, np.arange(len(replies)), self.false_removal_rate)
         trust = np.where(np.isin(members, np.array([*replies])[ordinary]), 1, SUSPECT)
         texture = scoring.groups(members, {node: reply.texture for node, reply in replies.items()})
@@ -103,7 +103,7 @@ class Linear(LinearOptions[LinearState]):
         replies = scoring.ask(folds, classifiers, patterns)
         _require_most(session, members, replies.keys() & members)
         replies |= {n: replies[twin] for n, twin in spared.items() if {n, twin} <= replies.keys()}
-        tallies = _tallies(replies, taught[[folds[node] for node in replies]], inputs)
+        tallies = Tallies.of([*replies.values()], taught[[folds[node] for node in replies]], inputs)
         rows = np.flatnonzero(np.isin([*replies], members))
         standard, _ = Standard.fit(tallies, rows, self.false_removal_rate)
         found = _findings(session, replies, standard, tallies)
@@ -143,7 +143,7 @@ class Linear(LinearOptions[LinearState]):
         if not (replies := scoring.ask(dict.fromkeys(session.nodes, 0), classifiers, patterns)):
             return Findings({}, THRESHOLD)
         taught = lessons(state.content, state.trust, classes)
-        tallies = _tallies(replies, np.tile(taught, (len(replies), 1)), state.inputs)
+        tallies = Tallies.of([*replies.values()], np.tile(taught, (len(replies), 1)), state.inputs)
         return Findings(_findings(session, replies, state.standard, tallies), THRESHOLD)
 
 
@@ -202,10 +202,6 @@ def _require_most(session: Session, asked: Collection[str], answered: Collection
             f"only {len(answered)} of the {len(asked)} nodes that the others are compared with "
             "answered; repair or exclude the rest"
         )
-
-
-def _tallies(replies: Mapping[str, Tally], taught: Array, inputs: UsualInputs) -> Tallies:
-    return Tallies.of([*replies.values()], taught, inputs.differ([*replies.values()]))
 
 
 def _findings(

@@ -1,7 +1,7 @@
 """Telling which sites' inputs differ from the others', without looking at their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,7 +26,6 @@ class UsualInputs:
 
     @classmethod
     def fit(cls, groups: Groups, replies: Sequence[Tally]) -> "UsualInputs":
-        means, sizes = _means_and_sizes(replies)
         class_means, error = groups.class_means(groups.weight, int(groups.label.max()) + 1)
         residuals = groups.values - class_means[groups.label]
         variance = groups.weight @ residuals**2 / np.sum(groups.weight / groups.count)
@@ -34,9 +33,13 @@ class UsualInputs:
         held = class_means[error > 0] / spread
         axes = np.linalg.svd(held - held.mean(axis=0), full_matrices=False)[2]
         axes = axes[: min(len(held) - 1, len(spread) // 2)]
-        usual = cls(np.median(means, axis=0), spread, axes)
-        shifts = np.sqrt(np.maximum(usual._distances(means) ** 2 - 1 / sizes, 0))
-        return cls(usual.centre, spread, axes, float(np.median(shifts)))
+        usual = cls(np.median([reply.content for reply in replies], axis=0), spread, axes)
+        return replace(usual, median_shift=float(np.median(usual.shifts(replies))))
+
+    def shifts(self, replies: Sequence[Tally]) -> Array:
+        """Return how far each client's inputs lie from the usual, less their sampling error."""
+        means, sizes = _means_and_sizes(replies)
+        return np.asarray(np.sqrt(np.maximum(self._distances(means) ** 2 - 1 / sizes, 0)))
 
     def differ(self, replies: Sequence[Tally]) -> Array:
         means, sizes = _means_and_sizes(replies)
