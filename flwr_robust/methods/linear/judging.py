@@ -16,25 +16,29 @@ from flwr_robust.schema import Array
 
 
 class Test(NamedTuple):
-    """`spread` is the prior for `Null.spread`. An effect below `least` removes nobody."""
+    """An effect below `least` removes nobody. The others are priors for `Null.fit`."""
 
     spread: float
     least: float
+    outlier_range: float = 7.0
 
 
 TESTS = {
-    "labels": Test(0.2, 0.1),  # the share of all its labels that are wrong
-    "relabelling": Test(0.5, 0.1),  # the share that are wrong in the way most common in their class
-    "pattern": Test(1.0, 0.05),  # the share of one class that carries a pattern
+    "labels": Test(0.2, 0.05),  # the share of all its labels that are wrong
+    "relabelling": Test(0.5, 0.05),  # the share that are wrong as their class most often is
+    "pattern": Test(1.0, 0.05, 10.0),  # the share of one class that carries a pattern
     "prevalence": Test(0.7, np.log(16)),  # the log odds ratio of its majority's label
-    "class": Test(0.5, 0.3),  # the share of one class's labels that are wrong
-    "confusion": Test(0.5, 0.15),  # the share of one class that is one other class
+    "class": Test(0.5, 0.25),  # the share of one class's labels that are wrong
+    "confusion": Test(0.5, 0.25),  # the share of one class that has one other class's label
 }
+EXPLANATIONS = ("labels", "pattern", "prevalence")
+"""A client that these catch lowers no later test's threshold. The rest confirm each other."""
+LOPSIDED = 2.5
+"""A client that hardly holds a class is taken to have lost it from one this much smaller than
+the class that it went to."""
 EXPLAINED = 2.0
 """A surplus of a label is explained if, were it wrong, it would raise the class's doubt by over
 this many deviations, and less than half of that shows."""
-TOLERANCE = 2.0
-"""At a site whose inputs differ, the least effects on shares are this many times larger."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +55,8 @@ class Tallies:
     carriers: Scores
     confusions: Array
     """Rows of a client, a label, a likelier class, and how many samples they fit."""
-    shift: Array
     differs: Array
+    tolerance: Array
 
     @classmethod
     def of(cls, replies: Sequence[Tally], lessons: Array, inputs: UsualInputs) -> "Tallies":
@@ -68,8 +72,8 @@ class Tallies:
         doubt, carriers = (replace(s, count=_worth(counts, lessons)) for s in (doubt, carriers))
         clients = np.repeat(np.arange(len(replies)), [len(reply.confusions) for reply in replies])
         confusions = np.column_stack([clients, np.vstack([reply.confusions for reply in replies])])
-        shift, differs = inputs.shifts(replies), inputs.differ(replies)
-        return cls(counts, lessons, doubt, support, carriers, confusions, shift, differs)
+        differs, tolerance = inputs.differ(replies), inputs.tolerance(replies)
+        return cls(counts, lessons, doubt, support, carriers, confusions, differs, tolerance)
 
     @property
     def judged(self) -> Array:
@@ -118,7 +122,8 @@ class Standard:
         ordinary = np.ones(len(reference), bool)
 
         def learn(name: str, scores: Scores, among: Array = reference) -> Array:
-            nulls[name], inside = Null.fit(scores[among], TESTS[name].spread)
+            test = TESTS[name]
+            nulls[name], inside = Null.fit(scores[among], test.spread, test.outlier_range)
             ordinary[np.isin(reference, among[~inside])] = False
             return np.asarray(among[inside])
 
@@ -145,12 +150,13 @@ class Standard:
 
         standard = cls(nulls, rivals, wrong, {}, {})
         evidence, caught = standard.evidence(tallies), np.zeros((len(tallies.counts), 1), bool)
-        for name in TESTS:  # a client that one test has caught lowers no later test's threshold
+        for name in TESTS:
             held, z, size = evidence[name]
             level, z = rate / len(TESTS) / max(held.sum(), 1), z * (size > 1) * ~caught
             standard.alone[name] = -float(special.ndtri(level))
             standard.thresholds[name] = _thresholds(z, held, level, rate)
-            caught |= (z > standard.thresholds[name]).any(axis=1, keepdims=True)
+            if name in EXPLANATIONS:
+                caught |= (z > standard.thresholds[name]).any(axis=1, keepdims=True)
         return standard, ordinary
 
     def evidence(self, tallies: Tallies) -> dict[str, tuple[Array, Array, Array]]:
@@ -168,11 +174,13 @@ class Standard:
             "confusion": (confused, gap),
             "pattern": (tallies.carriers, 1),
         }
-        tolerance = np.where(tallies.differs, TOLERANCE, 1)[:, None]
-        effects = {
-            name: (scores, (scores.mean - nulls[name].mean) / whole / tolerance)
-            for name, (scores, whole) in shares.items()
-        }
+        excess = {name: (s.mean - nulls[name].mean) / whole for name, (s, whole) in shares.items()}
+        # Relabelling also empties the rival class, which a style that resembles it does not.
+        moved = np.maximum(excess["confusion"] * tallies.counts, 1e-9)
+        lost = moved / (moved + tallies.counts[:, self.rivals])
+        excess["confusion"] = np.minimum(lost, LOPSIDED * excess["confusion"])
+        effects = {n: (shares[n][0], excess[n] / tallies.tolerance[:, None]) for n in shares}
+
         smoothed = (prevalence.mean * prevalence.count + 0.5) / (prevalence.count + 1)
         odds = special.logit(smoothed) - special.logit(nulls["prevalence"].mean)
         surplus = 1 - nulls["prevalence"].mean / smoothed

@@ -15,8 +15,6 @@ START = 1 / 3
 """The fit starts from this lowest share of each column, as poison only raises scores."""
 CORE = 0.6
 """This share of the clients always counts in full. An honest two thirds can fill it."""
-OUTLIER_RANGE = 10.0
-"""An outlier's z is taken to be anywhere in a range this wide."""
 PRIOR_CLIENTS = 3
 """The spread between clients is drawn towards its prior as if by this many of them."""
 SPREADS = np.geomspace(0.05, 6, 24)
@@ -50,11 +48,12 @@ class Null:
     spread: Array
 
     @classmethod
-    def fit(cls, scores: Scores, prior_spread: float) -> tuple["Null", Array]:
+    def fit(cls, scores: Scores, prior_spread: float, outlier_range: float) -> tuple["Null", Array]:
         """Return the null, and which clients are ordinary by it.
 
         Each column is a mixture of the null and of outliers, fitted by expectation maximisation.
-        A client counts as far as all its columns belong to the null.
+        An outlier's z may be anywhere in a range `outlier_range` wide. A client counts as far as
+        all its columns belong to the null.
         """
         held, sizes = scores.count > 0, capped(scores.count)
         holders, members = np.maximum(held.sum(axis=0), 1), held.any(axis=1)
@@ -65,7 +64,7 @@ class Null:
         outliers = np.full(len(holders), START)
         for step in range(STEPS):
             null = cls._of(scores, sizes, weights, prior_spread)
-            odds = special.logit(outliers) + np.log(np.sqrt(2 * np.pi) / OUTLIER_RANGE)
+            odds = special.logit(outliers) + np.log(np.sqrt(2 * np.pi) / outlier_range)
             odds = np.where(held, odds + null.z(scores) ** 2 / 2, -np.inf)
             outliers = np.clip(special.expit(odds).sum(axis=0) / holders, 1e-3, 1 - CORE)
             worst = odds.max(axis=1)

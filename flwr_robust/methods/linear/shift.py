@@ -13,6 +13,8 @@ LEAST_SHIFT = 0.1
 """The least shift worth a note, in standard deviations of a feature."""
 UNUSUAL = 2.0
 """It must also be this many times both the median client's shift and its own sampling error."""
+MOST_TOLERANCE = 4.0
+"""Odd inputs buy no more than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,13 @@ class UsualInputs:
         means, sizes = _means_and_sizes(replies)
         usual = np.sqrt(self.median_shift**2 + 1 / sizes)
         return np.asarray(self._distances(means) > np.maximum(LEAST_SHIFT, UNUSUAL * usual))
+
+    def tolerance(self, replies: Sequence[Tally]) -> Array:
+        """Return the factor on each client's least effects, as the classifier errs more on inputs
+        that differ. Each `LEAST_SHIFT` adds one: the client's if it differs, or else the median."""
+        own = np.maximum(self.shifts(replies), LEAST_SHIFT)
+        shift = np.where(self.differ(replies), own, self.median_shift)
+        return np.asarray(np.minimum(1 + shift / LEAST_SHIFT, MOST_TOLERANCE))
 
     def _distances(self, means: Array) -> Array:
         offsets = (means - self.centre) / self.spread
