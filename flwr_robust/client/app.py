@@ -11,15 +11,14 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust._flower import has_privacy_mods, lifespan
 from flwr_robust.client.answers import respond
-from flwr_robust.data.options import ClientOptions, Columns, Node
+from flwr_robust.data.options import ClientOptions, Columns, Node, TrainingData
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
 
 if TYPE_CHECKING:
     import torch
 
-    from flwr_robust.data.options import NetworkFactory
-    from flwr_robust.data.sources import TrainingData
+    from flwr_robust.data.options import NetworkFactory, TrainingData
 
 
 def screenable(

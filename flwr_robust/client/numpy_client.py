@@ -5,20 +5,17 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from multiprocessing import parent_process
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flwr.client import NumPyClient
 from flwr.common import Config, Scalar
 
 from flwr_robust._flower import calling_app, has_privacy_mods, running_apps
 from flwr_robust.client.answers import respond
-from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.data.options import ClientOptions, Node, TrainingData
 from flwr_robust.errors import SettingsError
 from flwr_robust.privacy.accounting import Ledger
 from flwr_robust.protocol.wire import is_screening
-
-if TYPE_CHECKING:
-    from flwr_robust.data.sources import TrainingData
 
 
 class RobustNumPyClient(NumPyClient):

@@ -12,11 +12,11 @@ import torch
 from torch.nn.functional import layer_norm
 
 from flwr_robust.data.batch import Batch
-from flwr_robust.data.options import Columns
+from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.outline import describe
 from flwr_robust.data.pretrained import Pretrained
 from flwr_robust.data.separate import embed_separately
-from flwr_robust.data.sources import TrainingData, Unreadable, read, read_strictly
+from flwr_robust.data.sources import Unreadable, read, read_strictly
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.labels import is_marker
 from flwr_robust.privacy.public_schema import NoisyOutline

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flwr_robust.errors import SettingsError
 
 if TYPE_CHECKING:
     import torch
 
-    from flwr_robust.data.sources import TrainingData
+TrainingData: TypeAlias = Any
+"""A pair of arrays (x, y), a Dataset or a DataLoader. Batches are tuples or dicts."""
 
 NetworkFactory: TypeAlias = "Callable[[tuple[int, ...], int], torch.nn.Module]"
 """Builds a network from the shape of one input and the number of outputs."""

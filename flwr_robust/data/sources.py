@@ -10,13 +10,10 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from flwr_robust.data.batch import Batch, are_places, parse
-from flwr_robust.data.options import Columns
+from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.sampling import declared_indices, indices, is_indexed
 from flwr_robust.errors import DataError, ScreeningError, explain
 from flwr_robust.schema import Array
-
-TrainingData: TypeAlias = Any
-"""A pair of arrays (x, y), a Dataset or a DataLoader. Batches are tuples or dicts."""
 
 _Fetch: TypeAlias = Callable[[list[Any]], Iterator[Any]]
 """Given lists of indices, returns a raw batch for each. It goes on after one that raises."""

@@ -9,8 +9,8 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
 from flwr_robust.data.node_data import NodeData, pick_device
+from flwr_robust.data.options import TrainingData
 from flwr_robust.data.pretrained import check_features, load_features
-from flwr_robust.data.sources import TrainingData
 from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.methods import METHODS, method_class

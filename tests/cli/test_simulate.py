@@ -37,7 +37,7 @@ def test_the_demo_defends_and_saves_its_results(simulate, tmp_path, capsys):
     result = json.loads((out / "result.json").read_text())
     assert result["poisoned_kept"] <= 0.1
     assert result["honest_kept"] >= 0.95
-    assert 1 <= result["screening_rounds"] <= 3
+    assert result["screening_rounds"] == 4
     assert result["attack_accuracy"] < 0.05 < result["compared"]["none"]["attack_accuracy"]
     assert result["attack_loss"] < result["compared"]["none"]["attack_loss"]
     assert len(Verdict.load(out / "verdict.json").clients) == 50
@@ -52,7 +52,7 @@ def test_the_demo_defends_and_saves_its_results(simulate, tmp_path, capsys):
     ("options", "remedy"),
     [
         ("--alpha 0.34", "below 1/3"),
-        ("--clients 2", "5"),
+        ("--clients 2", "equal to 3"),
         ("--clients 100", "--reuse"),
         ("--poisoned 1.5", "less than 1"),
         ("--poisoned 0.999", "Lower --poisoned"),

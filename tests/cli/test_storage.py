@@ -71,4 +71,4 @@ def test_a_label_that_is_too_long_is_named_before_simulating(run, tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 3))
     np.savez(tmp_path / "data.npz", x=x, y=np.where(x[:, 0] > 0, "short", "long" * 50 + "!"))
     status, _ = run("simulate", "--dataset", tmp_path / "data.npz", "--out", tmp_path)
-    assert "over 200 characters. Shorten it" in status
+    assert "longer than 200 characters; shorten it" in status

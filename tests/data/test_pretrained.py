@@ -157,11 +157,14 @@ def test_the_cache_is_private_bounded_and_dispensable(resnet, cache, monkeypatch
     assert torch.equal(module(IMAGES), expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"screen_epsilon": 4}])
-def test_a_table_is_refused_with_the_remedy(resnet, options):
+def test_a_table_is_refused_with_the_remedy(resnet, caplog):
     nodes = Nodes([(x.reshape(len(x), -1), y) for x, y in shards(5)], features=resnet)
     with pytest.raises(ScreeningError, match=r"a table's rows\. Drop the features"):
-        RobustFedAvg(**options).screen(nodes)
+        RobustFedAvg().screen(nodes)
+    caplog.clear()
+    with pytest.raises(ScreeningError, match="the details are private"):
+        RobustFedAvg(screen_epsilon=4).screen(nodes)
+    assert "Drop the features" in caplog.text  # the node's own log
 
 
 def test_a_missing_extra_is_named(resnet, monkeypatch):

@@ -55,7 +55,7 @@ def test_every_config_runs_at_a_tiny_size(config, tmp_path):
 
 def test_runs_share_verdicts_and_models_without_changing_results(tmp_path, calls):
     plans = [
-        Settings(**SMALL | {"rounds": rounds}, attack=attack, defense=defense)
+        Settings(**SMALL | {"rounds": rounds}, samples=60, attack=attack, defense=defense)
         for rounds in (2, 3)
         for attack in ("label-flip", "backdoor")
         for defense in ("oracle", "linear", "none")

@@ -21,7 +21,7 @@ def test_poisoned_nodes_neither_train_nor_evaluate(api):
     assert sorted(metrics) == [1, 2, 3]
     assert metrics[3]["screening-trusted"] == 10
     assert metrics[3]["screening-removed"] == 2
-    assert metrics[3]["screening-rounds"] <= 3
+    assert metrics[3]["screening-rounds"] == 4
 
 
 def test_evaluate_all_lets_removed_nodes_evaluate(api):

@@ -20,7 +20,7 @@ class Test(NamedTuple):
 
     spread: float
     least: float
-    outlier_range: float = 7.0
+    outlier_range: float = 4.0
 
 
 TESTS = {

@@ -15,10 +15,13 @@ START = 1 / 3
 """The fit starts from this lowest share of each column, as poison only raises scores."""
 CORE = 0.6
 """This share of the clients always counts in full. An honest two thirds can fill it."""
+GAP_ABOVE, GAP_BELOW = 2.0, 9.0
+"""Outliers are scarce within so many deviations, or a wide null would pass for a narrow one
+with outliers on both sides (Efron's zero assumption)."""
 PRIOR_CLIENTS = 3
 """The spread between clients is drawn towards its prior as if by this many of them."""
 SPREADS = np.geomspace(0.05, 6, 24)
-STEPS = 12
+STEPS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +67,8 @@ class Null:
         outliers = np.full(len(holders), START)
         for step in range(STEPS):
             null = cls._of(scores, sizes, weights, prior_spread)
-            odds = special.logit(outliers) + np.log(np.sqrt(2 * np.pi) / outlier_range)
-            odds = np.where(held, odds + null.z(scores) ** 2 / 2, -np.inf)
+            odds = special.logit(outliers) + _outlying(null.z(scores), outlier_range)
+            odds = np.where(held, odds, -np.inf)
             outliers = np.clip(special.expit(odds).sum(axis=0) / holders, 1e-3, 1 - CORE)
             worst = odds.max(axis=1)
             core = worst <= np.quantile(
@@ -121,6 +124,12 @@ def capped(counts: Array) -> Array:
     return np.asarray(
         np.minimum(counts, 2 * np.take_along_axis(np.sort(counts, 0), middle[None], 0))
     )
+
+
+def _outlying(z: Array, outlier_range: float) -> Array:
+    """Return the log of the outliers' density over the standard normal one."""
+    beyond_gap = -np.expm1(-((z / np.where(z > 0, GAP_ABOVE, GAP_BELOW)) ** 4))
+    return np.asarray(np.log((beyond_gap + 1e-9) * np.sqrt(2 * np.pi) / outlier_range) + z**2 / 2)
 
 
 def _moments(scores: Scores, weights: Array) -> tuple[Array, Array]:

@@ -71,6 +71,12 @@ def can_spare_copies(outlines: Sequence[Description]) -> bool:
     return len({_digest(outline) for outline in outlines}) >= HOLDERS
 
 
+def shares_inputs(outlines: Sequence[Description]) -> Array:
+    """Return which clients' inputs another has too, whatever their labels."""
+    digests = [_digest(outline) for outline in outlines]
+    return np.array([digests.count(digest) > 1 for digest in digests])
+
+
 def _digest(outline: Description) -> int:
     return zlib.crc32(np.array([outline.mean, outline.spread], np.float32).tobytes())
 

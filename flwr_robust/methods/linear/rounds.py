@@ -94,7 +94,9 @@ class Linear(LinearOptions[LinearState]):
         texture = scoring.groups(members, {node: reply.texture for node, reply in replies.items()})
 
         # Everyone scores its samples by what the ordinary clients teach.
-        classifiers = [fit_classifier(content, trust * r, everyone, classes) for r in others]
+        # Wrong labels on a client's very inputs would turn the covariance against that client.
+        presence = np.where(reference.shares_inputs([outlines[n] for n in members]), trust, 1)
+        classifiers = [fit_classifier(content, trust * r, presence, classes) for r in others]
         taught = np.array([lessons(content, trust * rest, classes) for rest in others])
         with _one_thread():
             patterns = fit_patterns(texture, trust, classes)

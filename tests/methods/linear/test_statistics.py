@@ -107,7 +107,7 @@ def test_without_spread_the_z_of_coins_is_scipys_g_test():
 def test_honest_scores_are_standard_at_every_size(rng, spread):
     sizes = rng.choice([50, 200, 2000], 3000)
     scores = coins(rng, 1 / (1 + np.exp(1 + spread * rng.normal(size=3000))), sizes)
-    z = Null.fit(scores, 0.2, 7)[0].z(scores)[:, 0]
+    z = Null.fit(scores, 0.2, 4)[0].z(scores)[:, 0]
     for size in (50, 200, 2000):
         assert abs(z[sizes == size].mean()) < 0.2
         assert 0.8 < z[sizes == size].std() < 1.2
@@ -115,7 +115,7 @@ def test_honest_scores_are_standard_at_every_size(rng, spread):
 
 def test_a_third_of_outliers_do_not_move_the_null(rng):
     poisoned = np.arange(300) < 100
-    null, ordinary = Null.fit(coins(rng, np.where(poisoned, 0.5, 0.1), np.full(300, 100)), 0.2, 7)
+    null, ordinary = Null.fit(coins(rng, np.where(poisoned, 0.5, 0.1), np.full(300, 100)), 0.2, 4)
     assert null.mean == pytest.approx(0.1, abs=0.01)
     assert not ordinary[poisoned].any()
     assert ordinary[~poisoned].mean() > 0.95

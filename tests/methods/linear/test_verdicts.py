@@ -225,11 +225,20 @@ def test_late_nodes_are_judged_and_cannot_outvote_the_others(attack, count):
         lambda world: world.clients(30, 1),
         lambda world: world.clients(3, 2),
         lambda world: [world.client(only=[label]) for label in range(5)],
-        lambda world: [(0 * x, y) for x, y in world.clients(12)],
+        lambda world: [(0 * x + 1, y) for x, y in world.clients(12)],
         lambda world: [(x[:, 0], y) for x, y in world.clients(12)],
         lambda world: [(x.reshape(-1, 1, 1, 64), y) for x, y in world.clients(5)],
     ],
-    ids=["identical", "one class", "one sample", "tiny", "disjoint", "blank", "a column", "a line"],
+    ids=[
+        "identical",
+        "one class",
+        "one sample",
+        "tiny",
+        "disjoint",
+        "blank",
+        "a column",
+        "a line",
+    ],
 )
 def test_awkward_federations_lose_nobody(make):
     found, _ = screen(make(World()))
