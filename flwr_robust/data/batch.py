@@ -116,7 +116,7 @@ def _as_label(value: Any) -> str:
         return MISSING
     if value != int(value):
         raise DataError("the labels are fractional, like regression targets; bin them into classes")
-    if abs(value) > 2**53:
+    if abs(int(value)) > 2**53:
         raise DataError("the labels are absurd; number the classes from zero")
     return str(int(value))
 

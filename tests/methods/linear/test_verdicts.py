@@ -235,7 +235,7 @@ def test_late_nodes_are_judged_and_cannot_outvote_the_others(attack, count):
         "one sample",
         "tiny",
         "disjoint",
-        "blank",
+        "constant",
         "a column",
         "a line",
     ],
