@@ -33,7 +33,7 @@ def write_broken_files(folder):
         "misshapen": {"x": x[:, :3], "y": y},
         "misshapen: x is (30, 4) but y is (29,)": {"x": x, "y": y[1:]},
         "absurd magnitude": {"x": x * 1e9, "y": y},
-        "absurd magnitude, up to": {"x": x * 1e300, "y": y},
+        "absurd magnitude, such as": {"x": x * 1e300, "y": y},
         "absurd labels": {"x": x, "y": y + 10**9},
         "fractional": {"x": x, "y": y + 0.5},
         "the data are empty": {"x": x[:0], "y": y[:0]},

@@ -1,5 +1,6 @@
-"""Reading `.npz` files, which hold arrays `x` and `y`."""
+"""Samples as arrays, and the `.npz` files that hold them as `x` and `y`."""
 
+import os
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,12 +11,33 @@ import numpy as np
 
 from flwr_robust.data.sources import read_batches
 from flwr_robust.errors import DataError
-from flwr_robust.offline.readers.options import blaming, require_size
+from flwr_robust.offline.readers.options import blaming, require_unpacked, some
 from flwr_robust.schema import Array
 
 _REMEDY = "save it with numpy.savez(path, x=x, y=y)"
-# No real data shrink this much, other than small arrays that are nearly constant.
-_BOMB_RATIO, _BOMB_BYTES = 200, 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """Where each sample came from. `origins[i]` is text, such as `leeds.csv, line 7`."""
+
+    prefix: str
+    places: Array
+
+    def __getitem__(self, sample: int) -> str:
+        return f"{self.prefix}{self.places[sample]}"
+
+    def take(self, indices: Array) -> Self:
+        return type(self)(self.prefix, self.places[indices])
+
+    def __str__(self) -> str:
+        return self.prefix + some(self.places)
+
+
+def file_name(path: Path | str) -> str:
+    """A file's name may hold any bytes, which JSON cannot."""
+    name = path.name if isinstance(path, Path) else path
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +46,10 @@ class Arrays:
 
     x: Array
     labels: Array
+    origins: Origins
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.x[indices], self.labels[indices])
+        return type(self)(self.x[indices], self.labels[indices], self.origins.take(indices))
 
 
 @dataclass(frozen=True)
@@ -43,7 +66,7 @@ class AsSaved:
         return arrays, []
 
 
-def read_npz(path: Path, prefix: str = "") -> Arrays:
+def read_npz(path: Path, notes: list[str], prefix: str = "") -> Arrays:
     """Read the arrays `{prefix}x` and `{prefix}y`. Nothing is ever unpickled."""
     if path.stat().st_size == 0:
         raise DataError("the file is empty")
@@ -52,9 +75,18 @@ def read_npz(path: Path, prefix: str = "") -> Arrays:
             x, y = (_read_array(archive, prefix + name) for name in "xy")
         if x.dtype == np.longdouble:  # which torch lacks
             x = x.astype(np.float64)
-        for _, labels in read_batches((x, y), batch_size=max(y.size, 1), columns=None):
-            return Arrays(x, labels.astype(str))
-    raise DataError("the data are empty")
+        if x.ndim == 0 or x.shape[:1] != y.shape[:1]:
+            raise DataError(f"the data are misshapen: x is {x.shape} but y is {y.shape}")
+        origins, rows = Origins(f"{file_name(path)}, index ", np.arange(len(y))), np.arange(len(y))
+        if y.dtype.kind == "f":
+            rows = rows[~np.isnan(y).any(axis=tuple(range(1, y.ndim)))]
+        for kept, labels in read_batches((rows, y[rows]), batch_size=len(y) or 1, columns=None):
+            if len(rows := kept.numpy().ravel()) < len(y):
+                absent = origins.take(np.setdiff1d(origins.places, rows))
+                notes.append(f"samples without a label are left out: {absent}")
+                x, origins = x[rows], origins.take(rows)
+            return Arrays(x, labels.astype(str), origins)
+    raise DataError("the data are empty" + ": no sample has a label" * bool(len(y)))
 
 
 def has_test_split(path: Path) -> bool:
@@ -64,18 +96,10 @@ def has_test_split(path: Path) -> bool:
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     if f"{name}.npy" not in archive.namelist():
-        held = ", ".join(each.removesuffix(".npy")[:30] for each in archive.namelist()[:5])
+        held = some([each.removesuffix(".npy") for each in archive.namelist()])
         raise DataError(f"the array {name} is missing, among {held or 'none'}; {_REMEDY}")
     member = archive.getinfo(f"{name}.npy")
-    require_size(member.file_size)
-    # Only these two methods are unpacked bit by bit, and so never past the declared size.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise DataError(f"{name} is compressed in a way that NumPy never uses; {_REMEDY}")
-    if member.file_size > max(_BOMB_BYTES, _BOMB_RATIO * member.compress_size):
-        raise DataError(
-            f"{name} unpacks from {member.compress_size:,} to {member.file_size:,} bytes, like a "
-            f"zip bomb; if it is sound, {_REMEDY}"
-        )
+    require_unpacked([member], name, _REMEDY)
     with archive.open(member) as file:
         try:
             return np.lib.format.read_array(file, allow_pickle=False)

@@ -7,24 +7,27 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.offline.readers import partitioners
-from flwr_robust.offline.readers.arrays import Arrays, AsSaved
+from flwr_robust.offline.readers.arrays import Arrays, AsSaved, file_name
 from flwr_robust.offline.readers.columns import Columns
 from flwr_robust.offline.readers.images import Canvas, Images
-from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.paths import (
+    SURE,
     Central,
     Entry,
     client_entries,
     read_central,
     read_entry,
+    suffix,
 )
 from flwr_robust.offline.readers.table import Table
-from flwr_robust.schema import Description, agree, count_scales
+from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, agree, count_scales
 from flwr_robust.verdict import Reason
 
 MAX_CLIENTS = 100_000
@@ -51,7 +54,9 @@ def read_clients(source: str, options: ReadOptions) -> ClientFiles:
         raise SettingsError("Pass --client-column or --partitioner, not both.")
     clients = ClientFiles()
     try:
-        central = read_central(source, options)
+        notes: list[str] = []
+        central = read_central(source, options, notes)
+        clients.notes += [f"In {source}, {note}." for note in notes]
         if central:
             samples = _split(central, options, clients)
         else:
@@ -73,22 +78,26 @@ def _read_folder(folder: Path, options: ReadOptions, clients: ClientFiles) -> di
         )
     entries, strays = client_entries(folder)
     if strays:
-        names = ", ".join(stray.name for stray in strays[:6]) + ", ..." * (len(strays) > 6)
+        names = some([file_name(stray) for stray in strays])
         clients.notes.append(f"Skipped, as unlike the clients' entries: {names}")
+    formats = Counter(map(suffix, entries.values()))
     samples = {}
     for name, entry in entries.items():
+        notes: list[str] = []
         try:
-            samples[name] = read_entry(entry, options)
+            samples[name] = read_entry(entry, options, notes)
+            clients.notes += [f"In {name}, {note}." for note in notes]
         except DataError as error:
-            clients.unfit[name] = explain(error)
+            if entry.is_dir() or suffix(entry) in SURE or formats[suffix(entry)] > len(entries) / 2:
+                clients.unfit[name] = explain(error)
+            else:
+                clients.notes.append(f"Skipped {file_name(entry)}: {explain(error)}.")
     return samples
 
 
 def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict[str, Entry]:
     if options.client_column:
-        rows = partitioners.by_column(central, options.client_column, options)
-        if "" in rows:
-            clients.notes.append(f"Rows that name no client are left out: {len(rows.pop('')):,}.")
+        rows = partitioners.by_column(central, options.client_column, options, clients.notes)
     elif options.partitioner:
         rows = partitioners.by_partitioner(central, options.partitioner, options)
     else:
@@ -108,12 +117,13 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
         for name in fit.keys() - encoded.keys():
             try:
                 arrays, notes = agreed.encode(fit[name])
-                encoded[name] = arrays, _describe(arrays), notes
+                encoded[name] = arrays, _describe(arrays, agreed), notes
             except DataError as error:
                 clients.unfit[name] = explain(error)
         if clients.unfit.keys().isdisjoint(fit):
             _, misfits = agree({name: encoded[name][1] for name in fit})
-            clients.unfit |= {name: _clause(why, agreed) for name, why in misfits.items()}
+            for name, why in misfits.items():
+                clients.unfit[name] = _clause(why, encoded[name][0], agreed)
         if clients.unfit.keys().isdisjoint(fit):
             clients.data = {name: encoded[name][0] for name in fit}
             clients.notes += agreed.notes
@@ -123,17 +133,39 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
     raise DataError(reasons[0][0])
 
 
-def _describe(arrays: Arrays) -> Description:
+def _describe(arrays: Arrays, layout: object) -> Description:
     """Outline the data as their node will, in batches that are small whatever the shape."""
     shape = arrays.x.shape[1:] or (1,)
     count_scales(shape)  # refuses samples that are too large
+    if arrays.x.dtype.kind == "f":
+        largest = np.maximum(arrays.x.max(), -arrays.x.min())
+        if not float(largest) <= MAX_MAGNITUDE:
+            fault = "are of absurd magnitude" if np.isfinite(largest) else "hold non-finite values"
+            raise DataError(f"the data {fault}, {_extreme(arrays, layout)}")
     data, batch_size = (arrays.x, arrays.labels), max(1, _BATCH_VALUES // prod(shape))
     return NodeData(data, torch.device("cpu"), batch_size=batch_size).describe()
 
 
-def _clause(reason: Reason, layout: object) -> str:
-    """Reword the schema's reason to read as a client's own, with a column's name for its number."""
-    if isinstance(layout, Columns) and "column" in reason.details:
-        reason = reason.of(column=layout.features[reason.details["column"]])
+def _clause(reason: Reason, arrays: Arrays, layout: object) -> str:
+    """Reword the schema's reason to read as a client's own, and name the record at fault."""
+    record, column = "", reason.details.get("column")
+    if column is not None or reason.details.get("ratio", 0) > 1:
+        record = f", {_extreme(arrays, layout, column)}"
+    elif "labels" in reason.details:
+        odd = np.isin(arrays.labels, reason.details["labels"].split(", "))
+        record = f", in {arrays.origins.take(odd)}; correct or delete those records" * any(odd)
+    if isinstance(layout, Columns) and column is not None:
+        reason = reason.of(column=layout.features[column])
     sentence = str(reason)
-    return sentence[0].lower() + sentence[1:].removesuffix(".")
+    return sentence[0].lower() + sentence[1:].removesuffix(".") + record
+
+
+def _extreme(arrays: Arrays, layout: object, column: int | None = None) -> str:
+    """Point at the largest value. It would harm training, so it is never just left out."""
+    values: Array = arrays.x.reshape(len(arrays.x), -1)
+    if column is None:
+        column = int(np.abs(values).argmax()) % values.shape[1]  # NaN counts as largest
+    sample = int(np.abs(values[:, column]).argmax())
+    name = f", column {layout.features[column]!r}" if isinstance(layout, Columns) else ""
+    where = f"{arrays.origins[sample]}{name}"
+    return f"such as {values[sample, column]:.3g} in {where}; correct or delete that record"

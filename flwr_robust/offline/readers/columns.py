@@ -9,14 +9,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
-from statistics import fmean, median
+from statistics import median
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.arrays import Arrays
-from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.labels import fold, require_classes, spellings
+from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.table import BLANKS, Table, column_key, no_such_column
 from flwr_robust.schema import Array
 
@@ -39,19 +41,18 @@ class Column:
         """Return None for free text and for names, of which clients share too few."""
         cells = [(t.numbers[:, t.index[key]], t.words[:, t.index[key]]) for t in tables]
         numbers = [column[~np.isnan(column)] for column, _ in cells]
-        words = [_categories(column[column != ""]) for _, column in cells]
-        leads = [len(held) - np.count_nonzero(w) for held, w in zip(numbers, words, strict=True)]
+        words = [_counts(text[np.isnan(column)]) for column, text in cells]
+        leads = [len(held) - w.total() for held, w in zip(numbers, words, strict=True)]
         numeric = np.sign(leads).sum() > 0
         if not numeric:
-            words = [_categories(table.text(table.index[key])) for table in tables]
-        holders = Counter(chain.from_iterable(set(held) - {""} for held in words))
+            words = [_counts(table.text(table.index[key])) for table in tables]
+        holders = Counter(chain.from_iterable(words))
         shared = [word for word in sorted(holders) if holders[word] >= min(2, len(tables))]
         common = set(sorted(shared, key=holders.__getitem__, reverse=True)[:MAX_CATEGORIES])
         if numeric:
-            fill = median(median(held.tolist()) for held in numbers if len(held))
+            fill = median(float(np.median(held)) for held in numbers if len(held))
             return cls(key, fill if np.isfinite(fill) else 0.0, tuple(sorted(common)))
-        known = [[word in common for word in held if word] for held in words]
-        covered = [fmean(each) for each in known if each]
+        covered = [sum(held[word] for word in common) / held.total() for held in words if held]
         return cls(key, None, tuple(sorted(common))) if median(covered or [0]) > 0.5 else None
 
     def encode(self, table: Table) -> tuple[list[Array], str | None]:
@@ -59,30 +60,29 @@ class Column:
         position = table.index[self.key]
         name, numbers = table.names[position], table.numbers[:, position]
         gaps = np.isnan(numbers)
-        if self.fill is not None and not self.categories and not gaps.any():
-            return [numbers], None
+        filled = [] if self.fill is None else [np.where(gaps, self.fill, numbers)]
         text = table.text(position) if self.fill is None else table.words[:, position]
-        words = _categories(text)
-        features: list[Array] = [words == category for category in self.categories]
-        unknown = (words != "") & ~np.any(features, axis=0)
-        if self.fill is not None:
-            features.append(np.where(gaps, self.fill, numbers))
+        if filled and not self.categories and not any(text[gaps]) and not gaps.all():
+            return filled, None
+        codes, distinct = pd.factorize(text)
+        words = np.array([_category(word) for word in distinct], dtype=object)
+        features = [(words == category)[codes] for category in self.categories] + filled
+        unknown = ~np.isin(words, ("", *self.categories))[codes]
         if not unknown.any():
-            empty = gaps.all() and not np.count_nonzero(words)
-            return features, f"column {name!r} is empty" if empty else None
-        first = unknown.argmax()
-        example = f"such as {text[first][:40]!r} in row {table.rows[first]}"
-        if self.fill is not None and unknown.sum() > (~gaps).sum():
+            return features, f"column {name!r} is empty" if gaps.all() and not any(words) else None
+        first = int(unknown.argmax())
+        example = f"such as {text[first][:40]!r} in {table.origins[first]}"
+        if filled and unknown.sum() > (~gaps).sum():
             raise DataError(f"column {name!r} holds words, {example}, where most have numbers")
         return features, f"in column {name!r}, rare words count as empty, {example}"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`spellings` pairs a label with the way in which most clients write it."""
+    """`spellings` gives each label's class."""
 
     columns: tuple[Column, ...]
-    spellings: tuple[tuple[str, str], ...]
+    spellings: dict[str, str]
     notes: tuple[str, ...]
 
     @classmethod
@@ -102,10 +102,11 @@ class Columns:
                 columns.append(column)
             else:
                 left_out["they are empty, or clients share few of their words"].append(key)
-        notes = [f"Columns left out, as {why}: {_some(keys)}." for why, keys in left_out.items()]
+        notes = [f"Columns left out, as {why}: {some(keys)}." for why, keys in left_out.items()]
         if not columns:
             raise DataError(" ".join(["no column holds numbers or categories.", *notes]))
-        return cls(tuple(columns), spellings(tables), tuple(notes))
+        classes, doubts = spellings(tables)
+        return cls(tuple(columns), classes, (*notes, *doubts))
 
     @property
     def features(self) -> list[str]:
@@ -116,62 +117,23 @@ class Columns:
 
     def encode(self, table: Table) -> tuple[Arrays, list[str]]:
         if lacking := [column.key for column in self.columns if column.key not in table.index]:
-            raise DataError(f"it lacks columns that most clients have: {_some(lacking)}")
-        labelled = labelled_rows(table)
+            raise DataError(f"it lacks columns that most clients have: {some(lacking)}")
+        require_classes(table)
+        labels = np.array([self.spellings.get(label, label) for label in table.labels])
+        if not (labelled := labels != "").any():
+            raise DataError("the data are empty: no row has a label")
         kept = table if labelled.all() else table.take(labelled)
         encoded = [column.encode(kept) for column in self.columns]
         x = np.array([each for features, _ in encoded for each in features], dtype=float).T
-        if not (finite := np.isfinite(x)).all():
-            row, feature = np.argwhere(~finite)[0]
-            where = f"column {self.features[feature]!r}, row {kept.rows[row]}"
-            raise DataError(f"it holds a non-finite value in {where}; empty that cell")
         notes = [note for _, note in encoded if note]
         if not labelled.all():
-            notes.append(f"rows without a label are left out: {_some(table.rows[~labelled])}")
-        usual = dict(self.spellings)
-        labels = np.array([usual.get(label, label) for label in table.labels[labelled]])
-        return Arrays(x, labels), notes
+            notes.append(f"rows without a label are left out: {table.origins.take(~labelled)}")
+        return Arrays(x, labels[labelled], kept.origins), notes
 
 
-def _categories(text: Array) -> Array:
-    return np.array(["" if word in BLANKS else word for word in map(fold, text)], dtype=object)
+def _category(word: str) -> str:
+    return "" if fold(word) in BLANKS else fold(word)
 
 
-def _some(items: Collection[object]) -> str:
-    shown = ", ".join(str(item)[:40] for item in list(items)[:6])
-    return shown + (f" and {len(items) - 6} more" if len(items) > 6 else "")
-
-
-def labelled_rows(table: Table) -> Array:
-    numbers = table.numbers[:, table.index[column_key(table.label_column)]]
-    if (fractional := np.isfinite(numbers) & (numbers != numbers.round())).any():
-        row = fractional.argmax()
-        raise DataError(
-            f"the label in row {table.rows[row]} is {numbers[row]:g}, like a regression target; "
-            "bin the labels into classes"
-        )
-    labelled: Array = table.labels != ""
-    if not labelled.any():
-        raise DataError("the data are empty: no row has a label")
-    return labelled
-
-
-def fold(word: str) -> str:
-    return word.casefold().removesuffix(".") or word
-
-
-def spellings(tables: Collection[Table]) -> tuple[tuple[str, str], ...]:
-    """Labels that differ in case or a full stop are one class, unless two clients hold both."""
-    holders: dict[str, set[int]] = defaultdict(set)
-    rows: Counter[str] = Counter()
-    for client, table in enumerate(tables):
-        rows.update(table.labels)
-        for label in set(table.labels):
-            holders[label].add(client)
-    usual: dict[str, str] = {}
-    pairs = []
-    for label in sorted(holders, key=lambda label: (-len(holders[label]), -rows[label], label)):
-        first = usual.setdefault(fold(label), label)
-        if first != label and len(holders[first] & holders[label]) < 2:
-            pairs.append((label, first))
-    return tuple(pairs)
+def _counts(text: Array) -> Counter[str]:
+    return Counter(filter(None, map(_category, filter(None, text))))

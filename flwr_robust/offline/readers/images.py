@@ -3,7 +3,7 @@
 import io
 import unicodedata
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from flwr_robust.errors import DataError
-from flwr_robust.offline.readers.arrays import Arrays
+from flwr_robust.offline.readers.arrays import Arrays, Origins, file_name
 from flwr_robust.offline.readers.options import blaming, require_size
 from flwr_robust.schema import Array
 
@@ -31,9 +31,10 @@ class Images:
 
     files: Array
     labels: Array
+    origins: Origins
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.files[indices], self.labels[indices])
+        return type(self)(self.files[indices], self.labels[indices], self.origins.take(indices))
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,28 @@ class Canvas:
         return cls(width, height, bool(colour), notes)
 
     def encode(self, images: Images) -> tuple[Arrays, list[str]]:
-        """Return bytes of shape (samples, channels, height, width)."""
+        """Return bytes of shape (samples, channels, height, width).
+
+        No model can train on a damaged image, so it is left out, unless most are damaged.
+        """
         shape = len(images.files), 3 if self.colour else 1, self.height, self.width
         x = np.empty(shape, dtype=np.uint8)
-        for sample, file in zip(x, images.files, strict=True):
-            with _opened(file) as image:
-                sample[:] = np.moveaxis(np.atleast_3d(np.asarray(self._fit(image))), -1, 0)
-        return Arrays(x, images.labels), []
+        faults = {}
+        for sample, file in enumerate(images.files):
+            try:
+                with _opened(file) as image:
+                    x[sample] = np.moveaxis(np.atleast_3d(np.asarray(self._fit(image))), -1, 0)
+            except DataError as error:
+                faults[sample] = error
+        arrays = Arrays(x, images.labels, images.origins)
+        if not faults:
+            return arrays, []
+        cause = f"the first because {faults[min(faults)]}"
+        unread = f"{images.origins.take(np.array(list(faults)))}, {cause}"
+        if len(faults) > len(x) / 2:
+            raise DataError(f"most of its images cannot be read: {unread}")
+        sound = np.delete(np.arange(len(x)), list(faults))
+        return arrays.take(sound), [f"images that cannot be read are left out: {unread}"]
 
     def _fit(self, image: Image.Image) -> Image.Image:
         image.draft(None, (4 * self.width, 4 * self.height))  # decodes large JPEGs faster
@@ -81,7 +97,9 @@ def read_image_folder(folder: Path) -> Images:
     if not found:
         raise DataError("it holds no images in folders; give each class a folder of its own")
     files, labels = zip(*found, strict=True)
-    return Images(np.array(files, dtype=object), np.array(labels))
+    names = np.array([file_name(file.relative_to(folder).as_posix()) for file in files], object)
+    origins = Origins(f"{file_name(folder.resolve())}/", names)
+    return Images(np.array(files, dtype=object), np.array(labels), origins)
 
 
 def image_files(folder: Path) -> Iterator[Path]:
@@ -100,25 +118,21 @@ def entries(folder: Path) -> list[Path]:
 
 
 def _usual_look(images: Images) -> Array | None:
-    """Return the median width, height and colourfulness, unless an image is unreadable."""
+    """Return the median width, height and colourfulness of a few readable images."""
     looks = []
-    try:
-        for file in images.files[:: max(1, len(images.files) // _GLANCE)]:
-            with _opened(file) as image:
-                looks.append((*image.size, Image.getmodebase(image.mode) != "L"))
-    except DataError:
-        return None
+    for file in images.files[:: max(1, len(images.files) // _GLANCE)]:
+        with suppress(DataError), _opened(file) as image:
+            looks.append((*image.size, Image.getmodebase(image.mode) != "L"))
     return np.quantile(looks, 0.5, axis=0, method="higher") if looks else None
 
 
 @contextmanager
 def _opened(file: Path | bytes) -> Iterator[Image.Image]:
-    name = f"the image {file.parent.name}/{file.name}" if isinstance(file, Path) else "an image"
-    with blaming(f"{name} is cut short or damaged", "replace or delete it"):
+    with blaming("it is cut short or damaged", "replace or delete it"):
         try:
             image = Image.open(file if isinstance(file, Path) else io.BytesIO(file), "r", _FORMATS)
         except UnidentifiedImageError:
-            raise DataError(f"{name} is empty or not an image; replace or delete it") from None
+            raise DataError("it is empty or not an image; replace or delete it") from None
         with image:
-            require_size(image.width * image.height, _MAX_PIXELS, f"pixels in {name}")
+            require_size(image.width * image.height, _MAX_PIXELS, "pixels")
             yield image

@@ -1,7 +1,9 @@
 """How to read the user's files, and how large they may be."""
 
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Literal
 
 from pydantic import field_validator
@@ -13,6 +15,9 @@ MAX_BYTES = 2 * 2**30
 """Of one file, once unpacked."""
 MAX_CELLS = 100_000_000
 """Of one table."""
+
+# No real data shrink this much, other than small files that are nearly constant.
+_BOMB_RATIO, _BOMB_BYTES = 200, 2**26
 
 
 class ReadOptions(Options):
@@ -36,10 +41,37 @@ class ReadOptions(Options):
             raise SettingsError(f"Unknown encoding {encoding!r}. Try cp1252 or utf-16.") from None
         return encoding
 
+    @property
+    def encodings(self) -> list[str]:
+        """For a file with no byte-order mark. Text in UTF-16-LE or -BE would pass for UTF-8."""
+        wide = self.encoding.lower().endswith(("le", "be"))
+        return [self.encoding] if wide else ["utf-8", self.encoding, "cp1252"]
+
 
 def require_size(size: int, limit: int = MAX_BYTES, unit: str = "bytes") -> None:
     if size > limit:
         raise DataError(f"it is too large, with {size:,} {unit}; the limit is {limit:,}")
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(_BOMB_BYTES, _BOMB_RATIO * packed))
+
+
+def require_unpacked(members: Collection[zipfile.ZipInfo], name: str, remedy: str) -> None:
+    require_size(size := sum(member.file_size for member in members))
+    # Only these two methods are unpacked bit by bit, and so never past the declared size.
+    if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise DataError(f"{name} is compressed in an unusual way; {remedy}")
+    if size > unpacked_limit(packed := sum(member.compress_size for member in members)):
+        raise DataError(
+            f"{name} unpacks from {packed:,} to {size:,} bytes, like a zip bomb; "
+            f"if it is sound, {remedy}"
+        )
+
+
+def some(items: Collection[object]) -> str:
+    shown = ", ".join(str(item)[:60] for item in islice(items, 6))
+    return shown + (f" and {len(items) - 6:,} more" if len(items) > 6 else "")
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import ast
 import copy
 import inspect
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from flwr_robust.errors import SettingsError, explain
-from flwr_robust.offline.readers.options import ReadOptions
+from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.paths import Central
 from flwr_robust.options import look_up, unknown
 from flwr_robust.schema import Array
@@ -19,10 +20,19 @@ EXAMPLE = "'dirichlet(num_partitions=20, alpha=0.5)'"
 _ROW = "__row__"
 
 
-def by_column(data: Central, name: str, options: ReadOptions) -> dict[str, Array]:
-    """Return each client's rows. Those that name no client come under the empty name."""
+def by_column(data: Central, name: str, options: ReadOptions, notes: list[str]) -> dict[str, Array]:
+    """Return each client's rows, under the commonest spelling of its name."""
     owners = pd.Series(data.column(name, options, "--client-column"), dtype=object)
-    return dict(sorted(owners.groupby(owners).indices.items()))
+    clients = {}
+    for key, rows in owners.groupby(owners.str.casefold()).indices.items():
+        usual, *others = (each for each, _ in Counter(owners.to_numpy()[rows]).most_common())
+        if not key or (len(rows) == 1 and not data.train.labels[rows[0]]):  # or a footer
+            notes.append(f"Rows that name no client are left out: {data.train.origins.take(rows)}.")
+            continue
+        if others:
+            notes.append(f"The client {usual} includes the rows of {some(others)}.")
+        clients[usual] = rows
+    return dict(sorted(clients.items()))
 
 
 def by_partitioner(data: Central, recipe: str, options: ReadOptions) -> dict[str, Array]:

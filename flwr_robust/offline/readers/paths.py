@@ -1,6 +1,5 @@
 """What a path holds: a folder with one entry a client, or one central data set."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,30 +10,38 @@ import pyarrow as pa
 
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers import images
-from flwr_robust.offline.readers.arrays import Arrays, has_test_split, read_npz
+from flwr_robust.offline.readers.arrays import Arrays, Origins, file_name, has_test_split, read_npz
 from flwr_robust.offline.readers.images import Images, entries, image_files
 from flwr_robust.offline.readers.options import ReadOptions, blaming
 from flwr_robust.offline.readers.table import Table, column_key
-from flwr_robust.offline.readers.table_files import read_arrow, read_csv, read_parquet
+from flwr_robust.offline.readers.table_files import READERS
 from flwr_robust.schema import Array
 
 Entry: TypeAlias = Arrays | Table | Images
 
-_KINDS = {".npz": "arrays", ".csv": "tables", ".tsv": "tables", ".parquet": "tables"}
-_FORMATS = ".npz, .csv, .tsv or .parquet"
 HUB = "hf:"
+SURE = (".npz", ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
+"""Files that hold data. One of another format may be a README, a code book or a source."""
+
+_KINDS = {".npz": "arrays"} | dict.fromkeys(READERS, "tables")
+_FORMATS = ".npz, .csv, .tsv, .txt, .xlsx, .jsonl or .parquet"
 
 
-def read_entry(path: Path, options: ReadOptions) -> Entry:
+def suffix(path: Path) -> str:
+    """Return a file's format, such as `.csv.gz`."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :]).lower()
+
+
+def read_entry(path: Path, options: ReadOptions, notes: list[str]) -> Entry:
     """Read a file, or an ImageFolder tree."""
     with blaming("it cannot be read", "check that it exists and may be opened"):
         if path.is_dir():
             return images.read_image_folder(path)
-        if path.suffix.lower() not in _KINDS or (path.exists() and not path.is_file()):
+        if suffix(path) not in _KINDS or (path.exists() and not path.is_file()):
             raise DataError(f"its format is unknown; save it as {_FORMATS}")
-        if path.suffix.lower() == ".npz":
-            return read_npz(path)
-        table = (read_parquet if path.suffix.lower() == ".parquet" else read_csv)(path, options)
+        if suffix(path) == ".npz":
+            return read_npz(path, notes)
+        table = READERS[suffix(path)](path, options, notes)
         if not len(table.labels):
             raise DataError("the data are empty: there is a header, but no row")
         return table
@@ -42,40 +49,29 @@ def read_entry(path: Path, options: ReadOptions) -> Entry:
 
 def client_entries(folder: Path) -> tuple[dict[str, Path], list[Path]]:
     """Return the clients' entries by name, and the strays. Most entries say what a client is."""
-    kinds = {
-        entry: "images" if entry.is_dir() else _KINDS.get(entry.suffix.lower())
-        for entry in entries(folder)
-    }
-    votes = Counter(
-        kind
-        for entry, kind in kinds.items()
-        if kind and (kind != "images" or any(image_files(entry)))
-    )
-    if not votes:
+    held = entries(folder)
+    stems = {e: e.name if e.is_dir() else e.name[: -len(suffix(e)) or None] for e in held}
+    kinds = {e: "images" if e.is_dir() else _KINDS.get(suffix(e)) for e in held}
+    sure = [e for e in held if suffix(e) in SURE or any(image_files(e))]
+    taken = {stems[entry] for entry in sure}
+    others = [e for e in held if kinds[e] == "tables" and stems[e] not in taken]
+    if not (votes := Counter(kinds[entry] for entry in sure + others)):
         raise DataError(
             f"{folder} holds no clients; give each a file ({_FORMATS}) or a folder of images"
         )
     ((usual, _),) = votes.most_common(1)
-    clients = [entry for entry, kind in kinds.items() if kind == usual]
-    stems = Counter(entry.stem for entry in clients)
-    named = {
-        _text(entry.name if entry.is_dir() or stems[entry.stem] > 1 else entry.stem): entry
-        for entry in clients
-    }
-    return named, [entry for entry, kind in kinds.items() if kind != usual]
+    chosen = {e for e in (held if usual == "images" else sure + others) if kinds[e] == usual}
+    uses = Counter(stems[entry] for entry in chosen)
+    named = {file_name(e if uses[stems[e]] > 1 else stems[e]): e for e in sorted(chosen)}
+    return named, [entry for entry in held if entry not in chosen]
 
 
 def holds_classes(folder: Path) -> bool:
     """Whether the folder is one ImageFolder tree, whose subfolders are classes and not clients."""
     firsts = {entry: next(image_files(entry), None) for entry in entries(folder)}
     direct = [first.parent == entry for entry, first in firsts.items() if first]
-    files = sum(entry.suffix.lower() in _KINDS for entry in firsts)
+    files = sum(suffix(entry) in SURE for entry in firsts)
     return sum(direct) > max(len(direct) / 2, files)
-
-
-def _text(name: str) -> str:
-    """A file's name may hold any bytes, which JSON cannot."""
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True)
@@ -97,7 +93,7 @@ class Central:
         return self.table.text(position) if np.isnan(numbers).any() else numbers
 
 
-def read_central(source: str, options: ReadOptions) -> Central | None:
+def read_central(source: str, options: ReadOptions, notes: list[str]) -> Central | None:
     """Return None if the source is a folder with one entry a client."""
     path = Path(source).expanduser()
     if source.startswith(HUB) or _saved_by_hugging_face(path):
@@ -105,13 +101,13 @@ def read_central(source: str, options: ReadOptions) -> Central | None:
     if not path.exists():
         raise DataError("it does not exist; give a folder of clients, a file or hf:NAME")
     if any(image_files(path / "train")):
-        test = read_entry(path / "test", options) if (path / "test").is_dir() else None
-        return Central(read_entry(path / "train", options), test)
+        test = read_entry(path / "test", options, notes) if (path / "test").is_dir() else None
+        return Central(read_entry(path / "train", options, notes), test)
     if path.is_dir() and not holds_classes(path):
         return None
-    train = read_entry(path, options)
+    train = read_entry(path, options, notes)
     if isinstance(train, Arrays) and has_test_split(path):
-        return Central(train, read_npz(path, "test_"))
+        return Central(train, read_npz(path, notes, "test_"))
     return Central(train, table=train if isinstance(train, Table) else None)
 
 
@@ -148,10 +144,11 @@ def _read_split(split: Any, options: ReadOptions) -> tuple[Entry, Table]:
             names = dict(enumerate(feature.names))
             words = pa.array(map(names.get, arrow[name].to_pylist()), pa.string())
             arrow = arrow.set_column(position, name, words)
-    table = read_arrow(arrow, options)
+    table = Table.of(arrow, Origins("row ", np.arange(len(arrow)) + 1), options)
     table = table.take(labelled := table.labels != "")
     for name, feature in split.features.items():
         if isinstance(feature, datasets.Image):
             files = [image["bytes"] or Path(image["path"]) for image in arrow[name].to_pylist()]
-            return Images(np.array(files, dtype=object)[labelled], table.labels.astype(str)), table
+            kept = np.array(files, dtype=object)[labelled]
+            return Images(kept, table.labels.astype(str), table.origins), table
     return table, table

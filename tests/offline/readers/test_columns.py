@@ -27,7 +27,7 @@ def test_categories_become_indicators_and_gaps_take_the_median_of_medians(tmp_pa
     assert clients.data["b"].x.tolist() == [[0, 0, 5], [0, 1, 7]]
     assert clients.data["c"].x.tolist() == [[1, 0, 100], [0, 0, 6], [1, 0, 100]]
     (note,) = clients.notes
-    assert "'mauve' in row 3" in note
+    assert "'mauve' in c.csv, line 3" in note
 
 
 def test_clients_may_differ_in_format_column_order_and_spelling(folder):
@@ -50,7 +50,7 @@ def test_clients_may_differ_in_format_column_order_and_spelling(folder):
 BROKEN = {
     "lacks columns that most clients have: mass": lambda t: t.drop(columns="mass"),
     "column 'mass' holds words, such as 'heavy'": lambda t: t.assign(mass="heavy"),
-    "non-finite value in column 'mass', row 2": lambda t: t.assign(mass=np.inf),
+    "such as inf in bad.csv, line 2, column 'mass'": lambda t: t.assign(mass=np.inf),
     "column 'noise' is of absurd magnitude": lambda t: t.assign(noise=1e12),
     "regression": lambda t: t.assign(label=t["mass"]),
     "absurd labels": lambda t: t.assign(label=[f"row {i}" for i in range(40)]),
@@ -85,7 +85,7 @@ def test_labels_agree_across_clients_that_hold_different_classes(tmp_path):
     texts = {"a": "x,kind\n1,0.0\n2,1.0\n", "b": "x,Kind\n2,1\n3,\n4,2\n"}
     clients = read(write(tmp_path, texts), label_column="KIND")
     assert [each.labels.tolist() for each in clients.data.values()] == [["0", "1"], ["1", "2"]]
-    assert clients.notes == ["In b, rows without a label are left out: 3."]
+    assert clients.notes == ["In b, lines that are not records are left out: 3."]
 
 
 def test_letters_that_several_clients_tell_apart_stay_two_classes(tmp_path):
@@ -96,7 +96,7 @@ def test_letters_that_several_clients_tell_apart_stay_two_classes(tmp_path):
 def test_a_client_column_gives_what_a_folder_gives(folder, tmp_path):
     header, *_ = table(0).assign(site="").to_csv(index=False).splitlines(keepends=True)
     rows = [table(c).assign(site=f"00{c}").to_csv(index=False, header=False) for c in range(6)]
-    (tmp_path / "all.csv").write_text("".join([header, *rows, "1,1,1,1,wood,0.5,bad\n"]))
+    (tmp_path / "all.csv").write_text("".join([header, *rows, "1,inf,1,1,wood,ant,bad\n"]))
     clients = read(tmp_path / "all.csv", client_column="Site")
     assert list(clients.data) == ["000", "001", "002", "003", "004", "005"]
     assert list(contents(clients).values()) == list(contents(read(folder)).values())

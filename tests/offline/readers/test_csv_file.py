@@ -29,7 +29,7 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_csv(path, ReadOptions(**options))
+        return read_csv(path, ReadOptions(**options), [])
 
     return read
 
@@ -52,7 +52,7 @@ def test_numbers_survive_any_locale(tmp_path_factory, thousandths, marks):
     locale = str.maketrans(dict(zip(",.", marks, strict=True)))
     path = tmp_path_factory.mktemp("locale") / "table.csv"
     path.write_text("x;label\n" + "".join(f"{n:,.3f};a\n".translate(locale) for n in numbers))
-    assert read_csv(path, ReadOptions()).numbers[:, 0].tolist() == numbers
+    assert read_csv(path, ReadOptions(), []).numbers[:, 0].tolist() == numbers
 
 
 @pytest.mark.parametrize(("decimal", "value"), [("comma", 1.234), ("point", 1234)])
@@ -72,10 +72,15 @@ def test_a_row_may_omit_its_empty_last_cells(read):
 
 
 def test_other_encodings_take_an_option(read):
-    content = SAVED_AS["clean"].encode("cp1252")
-    with pytest.raises(DataError, match="--encoding"):
-        read(content)
-    assert read(content, encoding="cp1252").words[0, 1] == "Orléans"
+    content = "mass,city,label\n1,Łódź,a\n".encode("cp1250")
+    assert read(content, encoding="cp1250").words[0, 1] == "Łódź"
+
+
+def test_a_last_line_that_is_cut_short_is_left_out(tmp_path):
+    (tmp_path / "cut.csv").write_text("label,x,y\na,1,2\nb,1")
+    notes = []
+    assert read_csv(tmp_path / "cut.csv", ReadOptions(), notes).labels.tolist() == ["a"]
+    assert notes == ["line 3 is left out, as the file seems cut short there"]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,6 @@ def test_other_encodings_take_an_option(read):
     [
         (" \n", "empty"),
         ("x;class\n1;a\n", "no column is named 'label' among x, class.*--label-column"),
-        ("label,x,y\na,1,2\nb,1", "cut short"),
         ("title\nx,label\n1,a\n1,5,a\n", "line 4"),
         ("x,X,label\n1,2,a\n", "two columns are named 'x'"),
     ],

@@ -22,13 +22,14 @@ def test_clients_agree_on_size_and_colours_and_strays_are_skipped(folder):
     assert contents(clients)["d"] == contents(clients)["a"]
 
 
-def test_a_damaged_image_is_named(folder):
+def test_a_damaged_image_is_left_out_and_named(folder):
     without = contents(read(folder))
     image = write_images(folder / "d") / "bee/1.png"
     image.write_bytes(image.read_bytes()[:45])
     (folder / "e").mkdir()
     clients = read(folder)
-    assert "bee/1.png" in clients.unfit["d"]
+    assert len(clients.data.pop("d").x) == 5
+    assert any("left out: d/bee/1.png" in note for note in clients.notes)
     assert "no images" in clients.unfit["e"]
     assert contents(clients) == without
 

@@ -1,0 +1,114 @@
+"""Tables as people save them give the same clients as clean ones."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from flwr_robust.errors import DataError
+from flwr_robust.offline.readers.clients import read_clients
+from flwr_robust.offline.readers.options import ReadOptions
+
+
+def frame(seed, labels=("bénin", "malin"), rows=12):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "mass": rng.normal(50, 10, rows).round(2),
+            "label": np.resize(labels, rows),
+            "town": np.resize(["Orléans", "Orléans", "Lyon", ""], rows),
+        }
+    )
+
+
+def text(table, **options):
+    return table.to_csv(index=False, **options)
+
+
+def workbook(table, path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"about": ["an export"]}).to_excel(book, sheet_name="Notes", index=False)
+        table.to_excel(book, sheet_name="Data", index=False, startrow=2)
+
+
+SAVED_AS = {
+    "workbook.xlsx": workbook,
+    "packed.csv.gz": lambda t, path: path.write_bytes(gzip.compress(text(t).encode())),
+    "records.jsonl": lambda t, path: t.to_json(path, orient="records", lines=True),
+    "tabs.txt": lambda t, path: path.write_text(text(t, sep="\t"), "utf-8"),
+    "row-names.csv": lambda t, path: t.to_csv(path, index_label=False),
+    "short-rows.csv": lambda t, path: path.write_text(text(t).replace(",\n", "\n"), "utf-8"),
+    "footer.csv": lambda t, path: path.write_text(text(t) + "\n(12 rows affected)\n", "utf-8"),
+    "fenced.csv": lambda t, path: path.write_text(f"```csv\n{text(t)}```\n", "utf-8"),
+    "joined.csv": lambda t, path: path.write_text(text(t[:5]) + text(t[5:]), "utf-8"),
+    "windows.csv": lambda t, path: path.write_text(text(t), "cp1252"),
+    "wide.csv": lambda t, path: path.write_text(text(t), "utf-16"),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for seed in range(4):
+        frame(seed).to_csv(tmp_path / f"site-{seed}.csv", index=False)
+    return tmp_path
+
+
+def read(path, **options):
+    return read_clients(str(path), ReadOptions(**options))
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_one_client_may_save_its_table_in_another_way(name, folder):
+    SAVED_AS[name](frame(0), folder / name)
+    clients = read(folder)
+    assert not clients.unfit
+    odd, clean = clients.data[name.partition(".")[0]], clients.data["site-0"]
+    assert odd.x.tolist() == clean.x.tolist()
+    assert odd.labels.tolist() == clean.labels.tolist()
+
+
+@pytest.mark.parametrize("labels", [("250.0", "250.1"), ("01", "001", "1")])
+def test_class_codes_stay_apart(labels, tmp_path):
+    for seed in range(3):
+        frame(seed, labels).to_csv(tmp_path / f"{seed}.csv", index=False)
+    assert set(read(tmp_path).data["0"].labels) == set(labels)
+
+
+def test_measurements_are_no_class_codes(tmp_path):
+    frame(0, np.linspace(0.01, 3.3, 40), rows=40).to_csv(tmp_path / "all.csv", index=False)
+    with pytest.raises(DataError, match="bin them into classes"):
+        read(tmp_path / "all.csv")
+
+
+def test_headers_fences_and_spellings_make_no_client(tmp_path):
+    sites = ["Leeds", "York", "leeds ", "Hull"]
+    parts = [text(frame(seed).assign(site=site)) for seed, site in enumerate(sites)]
+    (tmp_path / "all.csv").write_text(f"```\n{''.join(parts)}```\n", "utf-8")
+    clients = read(tmp_path / "all.csv", client_column="site")
+    sizes = {name.casefold(): len(data.x) for name, data in clients.data.items()}
+    assert (sizes, clients.unfit) == ({"leeds": 24, "york": 12, "hull": 12}, {})
+
+
+def test_a_missing_label_among_numbers_is_left_out_with_its_line(tmp_path):
+    for seed in range(4):
+        table = frame(seed, ("0", "1"))
+        table.loc[3, "label"] = "1" if seed else "NA"
+        table.to_csv(tmp_path / f"{seed}.csv", index=False)
+    clients = read(tmp_path)
+    assert len(clients.data["0"].x) == 11
+    assert any("left out: 0.csv, line 5" in note for note in clients.notes)
+
+
+def test_an_extreme_cell_is_named(folder):
+    table = frame(0)
+    table.loc[6, "mass"] = 9e12
+    table.to_csv(folder / "typo.csv", index=False)
+    assert "typo.csv, line 8, column 'mass'" in read(folder).unfit["typo"]
+
+
+def test_a_packed_file_that_is_cut_short_is_only_its_clients_fault(folder):
+    (folder / "cut.csv.gz").write_bytes(gzip.compress(text(frame(0)).encode())[:-20])
+    clients = read(folder)
+    assert "cut short" in clients.unfit["cut"]
+    assert len(clients.data) == 4
