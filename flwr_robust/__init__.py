@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flwr_robust import legacy as legacy
     from flwr_robust.client.app import screenable as screenable
     from flwr_robust.client.numpy_client import RobustNumPyClient as RobustNumPyClient
+    from flwr_robust.client.quarantine import cleaned as cleaned
     from flwr_robust.errors import DataError as DataError
     from flwr_robust.errors import FlwrRobustError as FlwrRobustError
     from flwr_robust.errors import ScreeningError as ScreeningError
@@ -41,6 +42,7 @@ _MODULES = {
     "ScreeningError": "errors",
     "SettingsError": "errors",
     "Verdict": "verdict",
+    "cleaned": "client.quarantine",
     "legacy": "legacy",
     "screenable": "client.app",
 }

@@ -50,6 +50,10 @@ DIFFERENT = Reason(
     "if {share:.0%} were wrong.",
 )
 
+CLEANED = Reason(
+    "cleaned", "It set {count:,} samples aside, and the rest pass. Before that: {cause}"
+)
+
 BLIND_SHARE = 0.1
 BLIND_SPOT = (
     "A tenth of the data or more could not be judged, and may hold poison unseen. Each such "
@@ -83,6 +87,8 @@ class ClientVerdict(BaseModel):
     position: tuple[float, float] | None = None
     """Where it lies in the discriminator's space, for plotting. Alike clients lie together."""
     examples: int = Field(default=0, ge=0)
+    dropped: int = Field(default=0, ge=0)
+    """How many of its examples it has in quarantine, and trains without."""
     fingerprint: str = ""
     """A digest of its data's outline, by which a removed client is known when it returns."""
 

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from logging import ERROR
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from flwr.common import log
 
+from flwr_robust.client.quarantine import Cleaner
 from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import DataError, ScreeningError, explain
 from flwr_robust.methods import find_answers
+from flwr_robust.methods.base import CleaningAnswers
 from flwr_robust.privacy.accounting import Ledger, cost_of
 from flwr_robust.privacy.public_schema import LABEL_RANGE
+from flwr_robust.protocol.cleaning import Cleaning
 from flwr_robust.protocol.describe import (
     Describe,
     DescribePrivately,
@@ -45,7 +48,12 @@ INSEPARABLE = (
 )
 
 
-def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -> Payload:
+def respond(
+    payload: Mapping[str, object],
+    node: Node,
+    options: ClientOptions,
+    cleaner: Cleaner | None = None,
+) -> Payload:
     """Answer a request, or refuse it.
 
     Any other failure is raised, which the server takes as a reason to ask again later.
@@ -60,7 +68,7 @@ def respond(payload: Mapping[str, object], node: Node, options: ClientOptions) -
     ledger = Ledger.configured(node.config)
     if objection := _objection(request, node, options, ledger, protected=protected):
         return _declined(node, objection)
-    return _answer(request, node, options, ledger, protected=protected)
+    return _answer(request, node, options, ledger, cleaner, protected=protected)
 
 
 def _objection(
@@ -96,6 +104,7 @@ def _answer(
     node: Node,
     options: ClientOptions,
     ledger: Ledger | None,
+    cleaner: Cleaner | None,
     *,
     protected: bool,
 ) -> Payload:
@@ -118,9 +127,28 @@ def _answer(
         if ledger and release and (excess := ledger.charge(release.cost, release.still_to_come)):
             return _declined(node, excess)
         with _discreetly(protected):
+            if cleaner and not protected:
+                data = _quarantined(request, data, cleaner)
             return encode(_reply(request, node, options, data))
     except DataError as error:
         return encode(Refusal(name=node.name, reason=explain(error)[:1000]))
+
+
+def _quarantined(request: Request[Any], data: "NodeData", cleaner: Cleaner) -> "NodeData":
+    """Update the quarantine as the request asks, and return the data that remain."""
+    from flwr_robust.data.records import is_addressable
+
+    def remainder() -> "NodeData":
+        return replace(data, skipped=cleaner.skipped(data.data), dropped=cleaner.count)
+
+    if isinstance(request, Describe):
+        cleaner.quarantine = None
+        if request.clean and is_addressable(data.data):
+            cleaner.add(data.data, data.columns, [])
+    elif isinstance(request, Cleaning) and is_addressable(data.data):
+        answers = cast(CleaningAnswers, find_answers(type(request).__name__)[1])
+        cleaner.add(data.data, data.columns, answers.suspects(request, remainder()))
+    return remainder()
 
 
 def _reply(request: Request[Any], node: Node, options: ClientOptions, data: "NodeData") -> Packet:
@@ -130,12 +158,14 @@ def _reply(request: Request[Any], node: Node, options: ClientOptions, data: "Nod
     if isinstance(request, Describe):
         if noise:
             raise ValueError("Describe has no form with noise")
-        return Introduction(name=node.name, data=data.describe())
+        return Introduction(
+            name=node.name, data=data.describe(), cleans=options.clean, dropped=data.dropped
+        )
     if isinstance(request, DescribePrivately):
         outline = data.count_labels(LABEL_RANGE if noise else 0)
         if noise:
             outline = replace(outline, counts=noise.add(outline.counts))
-        return PrivateIntroduction(name=node.name, data=outline)
+        return PrivateIntroduction(name=node.name, data=outline, cleans=options.clean)
     _, answers = find_answers(type(request).__name__)
     return answers.answer(request, data, options, noise)
 

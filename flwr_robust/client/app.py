@@ -11,6 +11,7 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust._flower import has_privacy_mods, lifespan
 from flwr_robust.client.answers import respond
+from flwr_robust.client.quarantine import Cleaner, enforced
 from flwr_robust.data.options import ClientOptions, Columns, Node, TrainingData
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
@@ -28,6 +29,7 @@ def screenable(
     features: torch.nn.Module | str | os.PathLike[str] | None = None,
     discriminator: NetworkFactory | None = None,
     columns: Columns | None = None,
+    clean: bool = False,
     min_class_count: int = 1,
     allow_unprotected: bool = False,
     batch_size: int = 256,
@@ -44,6 +46,8 @@ def screenable(
             name or folder of a pretrained image model, such as `timm/resnet18.a1_in1k`.
         discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
         columns: The keys of the input and the label in dicts, or their positions in tuples.
+        clean: Lets the node set its poisoned samples aside, in place of being removed. It must
+            then train on `cleaned(context, data)`.
         min_class_count: Classes with fewer samples are withheld, and so go unscreened.
         allow_unprotected: Answer without noise although the app uses Flower's privacy mods.
         batch_size: How many samples are processed at once. A DataLoader keeps its own.
@@ -55,6 +59,7 @@ def screenable(
         features=features,
         discriminator=discriminator,
         columns=columns,
+        clean=clean,
         min_class_count=min_class_count,
         allow_unprotected=allow_unprotected,
         batch_size=batch_size,
@@ -75,9 +80,12 @@ class ScreenableApp(ClientApp):
     def __call__(self, message: Message, context: Context) -> Message:
         request = request_payload(message)
         if request is None:
-            return self.app(message, context)
-        with lifespan(self.app, context):  # it may open what `data` reads
-            reply = respond(request, self.node(message, context), self.options_for(context))
+            with enforced(message, context):
+                return self.app(message, context)
+        # The lifespan may open what `data` reads.
+        with lifespan(self.app, context), Cleaner(context) as cleaner:
+            node, options = self.node(message, context), self.options_for(context)
+            reply = respond(request, node, options, cleaner if options.clean else None)
         return reply_message(reply, message)
 
     def node(self, message: Message, context: Context) -> Node:

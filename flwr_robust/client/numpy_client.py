@@ -32,6 +32,10 @@ class RobustNumPyClient(NumPyClient):
         """Answer screening. An override must include what this returns."""
         if not is_screening(config):
             return {}
+        if self.screening.get("clean"):
+            raise SettingsError(
+                "RobustNumPyClient cannot clean; use screenable(app, data=..., clean=True)"
+            )
         if call := calling_app():
             node = Node(call[0].node_config, self.training_data, has_privacy_mods(call[1]))
         else:

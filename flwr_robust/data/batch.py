@@ -32,12 +32,13 @@ class Batch:
     """Whether the label was taken from the second of more than two fields."""
 
     def only(self, kept: Sequence[bool]) -> "Batch":
-        """Return the chosen rows of a batch without flaws."""
+        """Return the chosen rows."""
         if all(kept):
             return self
         rows = np.flatnonzero(kept).tolist()
         labels = [self.labels[row] for row in rows]
-        return Batch(self.positions[rows], self.inputs[rows], labels, {}, self.ambiguous)
+        flaws = {new: self.flaws[old] for new, old in enumerate(rows) if old in self.flaws}
+        return Batch(self.positions[rows], self.inputs[rows], labels, flaws, self.ambiguous)
 
 
 def parse(raw: Any, columns: Columns | None) -> Batch:

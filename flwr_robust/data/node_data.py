@@ -39,6 +39,10 @@ class NodeData:
     columns: Columns | None = None
     min_class_count: int = 1
     batch_size: int = 256
+    skipped: frozenset[int] = frozenset()
+    """The positions of records in quarantine. Private requests, which never clean, ignore it."""
+    dropped: int = 0
+    """The size of that quarantine. Exact copies of its records are skipped too."""
 
     def describe(self) -> Description:
         """Return the outline of the data, in one pass."""
@@ -122,7 +126,7 @@ class NodeData:
     def _shown(self) -> Iterator[Batch]:
         """Yield the records that `min_class_count` does not withhold."""
         empty = True
-        for batch in read_strictly(self.data, self.batch_size, self.columns):
+        for batch in read_strictly(self.data, self.batch_size, self.columns, self.skipped):
             if self.min_class_count > 1:
                 batch = batch.only([label in self._shown_labels for label in batch.labels])
             if batch.labels:
@@ -137,7 +141,7 @@ class NodeData:
 
     @cached_property
     def _shown_labels(self) -> set[str]:
-        batches = read_strictly(self.data, self.batch_size, self.columns)
+        batches = read_strictly(self.data, self.batch_size, self.columns, self.skipped)
         counts = Counter(label for batch in batches for label in batch.labels)
         return {label for label, count in counts.items() if count >= self.min_class_count}
 

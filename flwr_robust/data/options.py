@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 TrainingData: TypeAlias = Any
-"""A pair of arrays (x, y), a Dataset or a DataLoader. Batches are tuples or dicts."""
+"""A pair of arrays (x, y), a DataFrame, a Dataset or a DataLoader. Batches are tuples or dicts."""
 
 NetworkFactory: TypeAlias = "Callable[[tuple[int, ...], int], torch.nn.Module]"
 """Builds a network from the shape of one input and the number of outputs."""
@@ -47,6 +47,7 @@ class ClientOptions:
     columns: Columns | None = None
     min_class_count: int = 1
     allow_unprotected: bool = False
+    clean: bool = False
     batch_size: int = 256
     device: str | torch.device = "auto"
 

@@ -1,6 +1,6 @@
 """Reading the forms in which apps keep their training data: each record once, in index order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from flwr_robust.data.batch import Batch, are_places, parse
+from flwr_robust.data.batch import LABEL_KEYS, Batch, are_places, parse
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.sampling import declared_indices, indices, is_indexed
 from flwr_robust.errors import DataError, ScreeningError, explain
@@ -35,20 +35,25 @@ def read_batches(
         yield batch.inputs, np.array(batch.labels)
 
 
-def read_strictly(data: TrainingData, batch_size: int, columns: Columns | None) -> Iterator[Batch]:
-    """Yield every record, or raise an error that names the first unusable one."""
+def read_strictly(
+    data: TrainingData, batch_size: int, columns: Columns | None, skipped: Container[int] = ()
+) -> Iterator[Batch]:
+    """Yield every record but the `skipped`, or raise an error that names the first unusable one."""
     for batch in read(data, batch_size, columns):
         if isinstance(batch, Unreadable):
+            if batch.position in skipped:
+                continue
             cause = explain(batch.error)
             if isinstance(batch.error, DataError):
                 raise DataError(f"in record {batch.position}, {cause}") from batch.error
             raise ScreeningError(  # it may pass, so the node is asked again
                 f"record {batch.position} cannot be read ({cause[:150]}); repair or drop it"
             ) from batch.error
-        for row, flaw in batch.flaws.items():
-            hint = ", or pass `columns` if the second field is no label" if batch.ambiguous else ""
-            raise DataError(f"in record {batch.positions[row]}, {flaw}{hint}")
-        yield batch
+        kept = batch.only([row not in skipped for row in batch.positions.tolist()])
+        for row, flaw in kept.flaws.items():
+            hint = ", or pass `columns` if the second field is no label" if kept.ambiguous else ""
+            raise DataError(f"in record {kept.positions[row]}, {flaw}{hint}")
+        yield kept
 
 
 def is_separable(data: TrainingData) -> bool:
@@ -63,6 +68,8 @@ def read(
 ) -> Iterator[Batch | Unreadable]:
     """Yield every record. Read `separately`, none can affect another, as padding would."""
     fetch: _Fetch
+    if hasattr(data, "iloc"):
+        data, columns = _split_frame(data, columns), None
     if isinstance(data, tuple):
         parts, columns = _arrays(data, columns), None
         order, fetch = np.arange(len(parts[0])), partial(_slices, parts)
@@ -101,6 +108,15 @@ def read(
                     yield record.only([row == 0 or not separately for row in range(rows)])
             elif isinstance(batch, Unreadable):  # otherwise training skips it too
                 yield record
+
+
+def _split_frame(frame: Any, columns: Columns | None) -> tuple[Any, Any]:
+    if columns and all(name in frame for name in columns):
+        return np.array(frame[columns[0]].tolist()), frame[columns[1]]
+    labels = [name for name in frame if str(name).lower() in LABEL_KEYS]
+    if len(labels) != 1:
+        raise DataError("a DataFrame needs one column named `label`; rename it, or supply (x, y)")
+    return frame.drop(columns=labels), frame[labels[0]]
 
 
 def _arrays(data: tuple[Any, ...], columns: Columns | None) -> Sequence[Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypeVar
 
+from flwr_robust.protocol.cleaning import Suspect
 from flwr_robust.protocol.wire import P, Packet, Release, Request
 from flwr_robust.schema import Outline, Schema
 from flwr_robust.verdict import Reason
@@ -44,6 +45,8 @@ class Finding:
     classes: tuple[str, ...] = ()
     position: tuple[float, float] | None = None
     detectable: float | None = None
+    dropped: int = 0
+    """The size of its quarantine, if it passes after cleaning."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,12 @@ class Session(Protocol):
     def ask_each(self, requests: Mapping[str, Request[P]]) -> dict[str, P]:
         """Put a request of its own to each node in one round, and return the sound replies."""
 
+    def try_each(self, requests: Mapping[str, Request[P]]) -> dict[str, P]:
+        """Like `ask_each`, but a node that fails to answer keeps its standing."""
+
+    def cleans(self, node: str) -> bool:
+        """Whether the node may be sent a `Cleaning` request, which `CleaningAnswers` serve."""
+
     def reject(self, node: str, reason: Reason) -> None:
         """Leave a node unscreened, because its reply does not fit the others'."""
 
@@ -95,6 +104,8 @@ class Method(ABC, Generic[S]):
     """A way to find the clients whose data stand apart: the server's side of it."""
 
     name: ClassVar[str]
+    cleans: ClassVar[bool] = False
+    """Whether it can have a client set single samples aside."""
     state_type: ClassVar[type[State]]
 
     @abstractmethod
@@ -119,3 +130,10 @@ class Answers(Protocol):
         self, request: Any, data: NodeData, options: ClientOptions, noise: Noise | None
     ) -> Packet:
         """Return the reply. There is `noise` exactly if the request has a release."""
+
+
+class CleaningAnswers(Answers, Protocol):
+    """The same, for a method that cleans."""
+
+    def suspects(self, request: Any, data: NodeData) -> list[Suspect]:
+        """Return the samples to quarantine before a `Cleaning` request is answered."""

@@ -1,7 +1,10 @@
 """The first round of every method, from which the server settles the schema."""
 
+from typing import Literal
+
 from pydantic import Field, field_validator
 
+from flwr_robust.errors import DataError
 from flwr_robust.privacy.public_schema import LABEL_RANGE, NoisyOutline
 from flwr_robust.protocol.wire import Packet, Request, check_array
 from flwr_robust.schema import MAX_LABEL_LENGTH, Description
@@ -12,6 +15,9 @@ class Introduction(Packet):
 
     name: str = Field(max_length=200)
     data: Description
+    cleans: bool = False
+    dropped: int = Field(default=0, ge=0)
+    """Broken records that it has quarantined, and left out of `data`."""
 
     @field_validator("data")
     @classmethod
@@ -22,9 +28,14 @@ class Introduction(Packet):
 
 
 class Describe(Request[Introduction]):
-    """Asks a node to introduce itself."""
+    """Asks a node to introduce itself, and lifts its quarantine. `clean` allows it a new one."""
 
     reply = Introduction
+    clean: bool = False
+
+    def check(self, reply: Introduction) -> None:
+        if reply.dropped > self.clean * reply.data.examples:
+            raise DataError("it has set more records aside than it may")
 
 
 class PrivateIntroduction(Packet):
@@ -32,6 +43,8 @@ class PrivateIntroduction(Packet):
 
     name: str = Field(max_length=200)
     data: NoisyOutline
+    cleans: bool = False
+    dropped: Literal[0] = 0
 
 
 class DescribePrivately(Request[PrivateIntroduction]):

@@ -80,7 +80,11 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         with self._sampling("train", server_round):
             chosen = self.strategy.configure_fit(server_round, parameters, trusted)
         self._health.asked |= bool(chosen)
-        return [(proxy, ins) for proxy, ins in chosen if self._screener.may_train(proxy.cid)]
+        return [
+            (proxy, replace(ins, config={**ins.config, **self._quarantine_config(proxy.cid)}))
+            for proxy, ins in chosen
+            if self._screener.may_train(proxy.cid)
+        ]
 
     def aggregate_fit(
         self,

@@ -27,6 +27,19 @@ _LEFT_OUT = (
     "Records with a missing or an ignore label were left out of screening at {nodes}. Make sure "
     "that training ignores them too."
 )
+UNCLEANED = Note(
+    "It was not asked to clean its data.",
+    "Cleaning is refused, although {nodes} offered it. It needs the linear method, no privacy "
+    "budget, no report_only, and allow_cleaning.",
+)
+_BROKEN = (
+    "Records that are unreadable, not finite or without a label were quarantined at {nodes}. The "
+    "node's list of suspects names them."
+)
+
+
+def broken(count: int) -> Note:
+    return Note(f"It set {count:,} broken records aside.", _BROKEN)
 
 
 def left_out(data: Outline, classes: Collection[str]) -> list[Note]:

@@ -53,9 +53,9 @@ class Policy:
     def weights(self, clients: Collection[ClientVerdict]) -> dict[str, int]:
         """Return the trusted clients' relative weights. One of unknown size counts as typical."""
         trusted = [client for client in clients if client.trusted]
-        typical = median_low([client.examples for client in trusted if client.examples] or [1])
-        sizes = [client.examples or typical for client in trusted]
-        weights = training_weights(sizes, self.weighting)
+        sizes = [max(client.examples - client.dropped, 0) for client in trusted]
+        typical = median_low([*filter(None, sizes)] or [1])
+        weights = training_weights([size or typical for size in sizes], self.weighting)
         return {client.id: weight for client, weight in zip(trusted, weights, strict=True)}
 
     def _overrule(self, client: ClientVerdict) -> ClientVerdict:

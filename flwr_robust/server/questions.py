@@ -13,7 +13,7 @@ from flwr_robust.privacy.public_schema import PublicSchema, agree_privately
 from flwr_robust.protocol.describe import Describe, DescribePrivately
 from flwr_robust.protocol.wire import P, Refusal, Release, Request, decode, encode, is_screening
 from flwr_robust.schema import Outline, Schema, agree
-from flwr_robust.server.notes import AMBIGUOUS, Note, left_out
+from flwr_robust.server.notes import AMBIGUOUS, Note, broken, left_out
 from flwr_robust.server.transport import Outcome, Transport, quorum
 from flwr_robust.verdict import Reason, Status, printable
 
@@ -75,12 +75,16 @@ class Questioner:
     names: dict[str, str] = field(default_factory=dict)
     outlines: dict[str, Outline] = field(default_factory=dict)
     notes: dict[str, list[Note]] = field(default_factory=dict)
+    clean: bool = False
+    """Whether nodes may set samples aside."""
+    cleaners: dict[str, int] = field(default_factory=dict)
+    """The nodes that offer to, and how many broken records each has set aside already."""
     record_spending: Callable[[], None] = lambda: None
     """Makes `spent` outlast a crash."""
 
     def introduce(self, nodes: Iterable[str], *, schema_known: bool = False) -> list[str]:
         """Ask for the nodes' names and the outlines of their data, and return those that answer."""
-        request: Request[Any] = Describe()
+        request: Request[Any] = Describe(clean=self.clean)
         if self.budget:
             known = schema_known or self.budget.schema
             request = DescribePrivately(release=None if known else self.budget.label_counts)
@@ -88,6 +92,10 @@ class Questioner:
         for node, reply in replies.items():
             self.names[node], self.outlines[node] = reply.name, reply.data
             self.notes[node] = [AMBIGUOUS] if reply.data.ambiguous else []
+            if reply.cleans:
+                self.cleaners[node] = reply.dropped
+            if reply.dropped:
+                self.notes[node].append(broken(reply.dropped))
         return list(replies)
 
     def settle_schema(self, outlines: Mapping[str, Outline], known: Schema | None) -> Schema:
@@ -156,6 +164,14 @@ class Questioner:
             else:
                 replies[node] = reply
         return replies
+
+    def try_each(self, requests: Mapping[str, Request[P]]) -> dict[str, P]:
+        faults = dict(self.faults)
+        replies, self.faults = self.ask_each(requests), faults
+        return replies
+
+    def cleans(self, node: str) -> bool:
+        return self.clean and node in self.cleaners
 
     def reject(self, node: str, reason: Reason) -> None:
         self.faults[node] = Fault("unscreened", reason)

@@ -14,7 +14,7 @@ from flwr_robust.errors import ScreeningError, SettingsError
 from flwr_robust.methods.base import AdmittingMethod, Finding, Findings, Method, State
 from flwr_robust.privacy.accounting import epsilon_of
 from flwr_robust.schema import Outline
-from flwr_robust.server.notes import warnings_of
+from flwr_robust.server.notes import UNCLEANED, warnings_of
 from flwr_robust.server.policy import Policy, Removals
 from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
@@ -49,6 +49,7 @@ class Screener:
     timeout: float
     rescreen_every: int | None
     report_only: bool
+    allow_cleaning: bool
 
     def __post_init__(self) -> None:
         self.verdict: Verdict | None = None
@@ -58,6 +59,9 @@ class Screener:
         self._quorum = quorum(self.expected_nodes)
         self._retries: dict[str, tuple[int, int]] = {}  # when to ask again, and after what gap
         self._state = self._recall()
+        # A quarantine lives in a node's context, which a new run does not have.
+        self.lapsed = {client.id for client in self._state.clients.values() if client.dropped}
+        """Nodes that may have lost their quarantine or changed their data, to be screened again."""
         if self._state.clients:
             self._publish()
 
@@ -84,6 +88,11 @@ class Screener:
 
     def may_train(self, node: str) -> bool:
         return self.report_only or node in self.weights
+
+    def dropped(self, node: str) -> int:
+        """Return how many samples the node must train without."""
+        known = self._state.clients.get(node)
+        return known.dropped if known and not self.report_only else 0
 
     def require(self, transport: Transport, needed: int, server_round: int) -> None:
         """Wait until `needed` nodes may train. Flower would wait for ever, so raise instead."""
@@ -120,7 +129,8 @@ class Screener:
 
         def due(node: str) -> bool:
             known = self._state.clients.get(node)
-            if self._state.is_judged(node) or (known and self.policy.excludes(node, known.name)):
+            judged = self._state.is_judged(node) and node not in self.lapsed
+            if judged or (known and self.policy.excludes(node, known.name)):
                 return False
             return server_round >= self._retries.get(node, (0, 0))[0]
 
@@ -149,6 +159,7 @@ class Screener:
             state.rounds,
             dict(state.spent),
             self.expected_nodes,
+            clean=self.allow_cleaning and self.method.cleans and not self.report_only,
             record_spending=self._save,
         )
         self._barred: dict[str, ClientVerdict] = {}  # these stand whatever the method finds
@@ -161,7 +172,8 @@ class Screener:
         finally:
             state.spent = self._questioner.spent
         for node in nodes:
-            if not state.is_judged(node):
+            if not state.is_judged(node) or node in self.lapsed:
+                self.lapsed.discard(node)
                 gap = min(2 * self._retries.get(node, (0, 0))[1] or 1, MAX_RETRY_GAP)
                 self._retries[node] = (server_round + gap, gap)
         self._save()
@@ -263,13 +275,16 @@ class Screener:
 
     def _judgement(self, node: str, finding: Finding | None) -> ClientVerdict:
         facts: dict[str, Any] = {"id": node, "name": self._questioner.names.get(node, "")}
+        broken = self._questioner.cleaners.get(node, 0)
         if data := self._questioner.outlines.get(node):
-            facts |= {"examples": data.examples, "fingerprint": data.fingerprint}
+            facts |= {"examples": data.examples + broken, "fingerprint": data.fingerprint}
         if barred := self._barred.get(node):
             return barred.model_copy(update=facts)
         if fault := self._questioner.faults.get(node):
             return ClientVerdict(**facts, **fault.reason.fields, status=fault.status)
         assert finding is not None
+        if finding.removed and node in self._questioner.cleaners and not self._questioner.clean:
+            self._questioner.notes[node].append(UNCLEANED)
         notes = (note.sentence for note in self._questioner.notes[node])
         return ClientVerdict(
             **facts,
@@ -280,6 +295,7 @@ class Screener:
             classes=finding.classes,
             position=finding.position,
             detectable=finding.detectable,
+            dropped=0 if finding.removed else finding.dropped or broken,
         )
 
     def _save(self) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 from logging import INFO, WARNING
 from typing import Any
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
 from flwr_robust._flower import default_metrics_averager
 from flwr_robust.errors import SettingsError
+from flwr_robust.protocol.cleaning import DROPPED_KEY
 from flwr_robust.server.transport import GridTransport
 from flwr_robust.server.updates import QuickFedAvg, as_failure, outline, view
 from flwr_robust.server.views import TrustedGrid
@@ -95,7 +96,11 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         with self._sampling("train", server_round):
             messages = list(self.strategy.configure_train(server_round, arrays, config, trusted))
         self._health.asked |= bool(messages)
-        return self._allowed(messages)
+        for message in (messages := self._allowed(messages)):
+            if notice := self._quarantine_config(str(message.metadata.dst_node_id)):
+                records = {**message.content, DROPPED_KEY: ConfigRecord({**notice})}
+                message.content = RecordDict(records)  # the round's messages share theirs
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -16,6 +16,7 @@ from flwr_robust.files import make_writable
 from flwr_robust.methods import resolve_method
 from flwr_robust.methods.base import Method
 from flwr_robust.privacy.public_schema import PublicSchema
+from flwr_robust.protocol.cleaning import DROPPED_KEY
 from flwr_robust.server.health import Health
 from flwr_robust.server.policy import Policy, Weighting, identifiers
 from flwr_robust.server.questions import Budget
@@ -50,6 +51,7 @@ class Wrapper(Generic[S]):
         rescreen_every: int | None = None,
         report_only: bool = False,
         evaluate_all: bool = False,
+        allow_cleaning: bool = True,
         screen_epsilon: float | None = None,
         screen_delta: float = 1e-5,
         schema: PublicSchema | None = None,
@@ -74,6 +76,7 @@ class Wrapper(Generic[S]):
             rescreen_every: Screen everyone again after this many training rounds.
             report_only: Reach and log the verdict, but leave training as it is without screening.
             evaluate_all: Let nodes that do not train take part in evaluation.
+            allow_cleaning: Keep a node that offers to set its poison aside, if the rest passes.
             screen_epsilon: Makes each screening differentially private, with `screen_delta`.
             schema: For private screening, what is already known of the data.
             trust: Ids of nodes that train whatever screening finds.
@@ -119,6 +122,7 @@ class Wrapper(Generic[S]):
             timeout=timeout,
             rescreen_every=rescreen_every,
             report_only=report_only,
+            allow_cleaning=allow_cleaning,
         )
         self._training = self._checkpoint.load("training", TrainingState) or TrainingState()
         self._resumed = self._training.rounds
@@ -126,6 +130,7 @@ class Wrapper(Generic[S]):
         self._sent: Mapping[str, bytes] = {}
         self._numeric = True  # the model is arrays that can be vetted and saved
         self._gave_up = False
+        self._cleaning: set[str] = set()  # the nodes that train this round with a quarantine
         if checkpoint is not None:
             self._announce_checkpoint()
 
@@ -181,12 +186,21 @@ class Wrapper(Generic[S]):
         finally:
             random.setstate(state)
 
+    def _quarantine_config(self, node: str) -> dict[str, int]:
+        """Return what a cleaned node needs in order to notice that it has lost its quarantine."""
+        if not (dropped := self._screener.dropped(node)):
+            return {}
+        self._cleaning.add(node)
+        return {DROPPED_KEY: dropped}
+
     def _flaws(self, updates: Sequence[Update], *, training: bool) -> list[str | None]:
         """Return why each reply must count as a failure, or None if it is sound."""
         if self._report_only:
             return [None] * len(updates)
         if not training:
             return vet(updates, {})
+        self._screener.lapsed |= self._cleaning - {update.node for update in updates}
+        self._cleaning = set()
         may_train = self._screener.may_train
         updates = [
             u if may_train(u.node) else replace(u, flaw="it is not trusted") for u in updates

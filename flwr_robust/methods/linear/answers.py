@@ -1,6 +1,7 @@
 """A node's answers, each from one pass over its data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import TypeAlias, cast
 
 import numpy as np
 import torch
@@ -9,30 +10,49 @@ from torch import Tensor
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.options import ClientOptions
 from flwr_robust.methods.linear import features
+from flwr_robust.methods.linear.discriminator import QUIET
 from flwr_robust.methods.linear.grouping import Grouping
-from flwr_robust.methods.linear.messages import GROUP, Score, Summarise, Summary, Tally
+from flwr_robust.methods.linear.messages import (
+    GROUP,
+    Clean,
+    Remainder,
+    Score,
+    Summarise,
+    Summary,
+    Tally,
+)
+from flwr_robust.methods.linear.suspects import SUSPECT, carriers, wrong_labels
 from flwr_robust.privacy.noise import Noise
+from flwr_robust.protocol.cleaning import Suspect
+from flwr_robust.protocol.wire import Packet
 from flwr_robust.schema import Array, Schema
 
-REQUESTS = (Summarise, Score)
+REQUESTS = (Summarise, Score, Clean)
+
+Parts: TypeAlias = Iterable[tuple[Array, Tensor, Array]]
+"""Samples' positions in the node's data, their inputs and their classes."""
 
 _VALUES_AT_ONCE = 2**18
 
 
 def answer(
-    request: Summarise | Score, data: NodeData, options: ClientOptions, noise: Noise | None
-) -> Summary | Tally:
+    request: Summarise | Score | Clean, data: NodeData, options: ClientOptions, noise: Noise | None
+) -> Packet:
     if noise:
         raise ValueError(f"{type(request).__name__} has no form with noise")
+    if isinstance(request, Clean):
+        tally = cast(Tally, answer(request.score, data, options, noise))
+        blank = tally.model_copy(update={"content": 0 * tally.content, "texture": None})
+        return Remainder(dropped=data.dropped, tally=blank)
     groups = Grouping(request.groups, max(GROUP, data.min_class_count))
     if isinstance(request, Summarise):
         return summarise(_parts(data, request.data, len(request.data.labels)), groups)
     return score(request, _parts(data, request.data, len(request.classifier.bias)), groups)
 
 
-def summarise(parts: Iterable[tuple[Tensor, Array]], groups: Grouping) -> Summary:
+def summarise(parts: Parts, groups: Grouping) -> Summary:
     power, count = torch.zeros(0), 0
-    for inputs, labels in parts:
+    for _, inputs, labels in parts:
         groups.add(inputs, labels, features.content(inputs))
         if inputs.ndim > 2:
             power = features.power(inputs) + (power if count else 0)
@@ -40,13 +60,13 @@ def summarise(parts: Iterable[tuple[Tensor, Array]], groups: Grouping) -> Summar
     return Summary(content=groups.means(np.float32), power=power.cpu().numpy() / count)
 
 
-def score(request: Score, parts: Iterable[tuple[Tensor, Array]], groups: Grouping) -> Tally:
+def score(request: Score, parts: Parts, groups: Grouping) -> Tally:
     classifier, patterns = request.classifier, request.patterns
     classes, width = classifier.weights.shape
     total, support = np.zeros(width), np.zeros((2, classes))
     given, likeliest = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
     doubted, loudness = [np.zeros(0)], []
-    for inputs, labels in parts:
+    for _, inputs, labels in parts:
         content = features.content(inputs).cpu().numpy()
         doubts = classifier.doubt(content)
         total += content.sum(axis=0, dtype=float)
@@ -77,11 +97,42 @@ def score(request: Score, parts: Iterable[tuple[Tensor, Array]], groups: Groupin
     )
 
 
-def _parts(data: NodeData, schema: Schema, classes: int) -> Iterator[tuple[Tensor, Array]]:
+def suspects(request: Clean, data: NodeData) -> list[Suspect]:
+    score, names = request.score, request.score.data.labels
+    classifier, patterns = score.classifier, score.patterns if request.carrying else None
+    read = []
+    for rows, inputs, labels in _parts(data, score.data, len(classifier.bias)):
+        if patterns:
+            texture = features.texture(inputs, torch.tensor(score.power, device=inputs.device))
+            values = patterns.loudness(texture.cpu().numpy(), labels)
+        else:
+            values = classifier.logits(features.content(inputs).cpu().numpy())
+        known = classifier.known[labels]
+        read.append((rows[known], labels[known], values[known]))
+    rows, labels, values = map(np.concatenate, zip(*read, strict=True))
+    if patterns:
+        beyond = np.max([carriers(patterns, values, labels, c) for c in request.carrying], axis=0)
+        return [
+            Suspect(int(rows[i]), float(-np.expm1(-beyond[i] / QUIET)), names[labels[i]], "pattern")
+            for i in np.flatnonzero(beyond > 0)
+        ]
+    chances, likelier = wrong_labels(values.astype(float) / classifier.temperature, labels)
+    return [
+        Suspect(
+            int(rows[i]), float(chances[i]), names[labels[i]], "wrong label", names[likelier[i]]
+        )
+        for i in np.flatnonzero(chances > SUSPECT)
+    ]
+
+
+def _parts(data: NodeData, schema: Schema, classes: int) -> Parts:
     """Yield the samples of the first so many classes, in parts that fit in a CPU's cache."""
-    for inputs, labels in data.batches(schema):
+    for rows, inputs, indices in data.positioned(schema):
+        labels = indices.cpu().numpy()
         if classes < len(schema.labels):
-            inputs, labels = inputs[labels < classes], labels[labels < classes]
+            rows, inputs = rows[labels < classes], inputs[indices < classes]
+            labels = labels[labels < classes]
         step = max(1, _VALUES_AT_ONCE // inputs.shape[1:].numel())
         for start in range(0, len(labels), step):
-            yield inputs[start : start + step], labels[start : start + step].cpu().numpy()
+            part = slice(start, start + step)
+            yield rows[part], inputs[part], labels[part]

@@ -21,13 +21,18 @@ class Classifier:
     weights: Array
     bias: Array
     known: Array
+    temperature: float = 1.0
+    """Divided by this, the logits are log likelihoods."""
+
+    def logits(self, content: Array) -> Array:
+        return np.where(self.known, content @ self.weights.T + self.bias, -np.inf)
 
     def doubt(self, content: Array) -> Array:
         """Return, for each sample and class, the chance that this label would be wrong.
 
         A right label has the likelihood p(y | x), and a wrong one the mean of the other classes'.
         """
-        logits = np.where(self.known, content @ self.weights.T + self.bias, -np.inf)
+        logits = self.logits(content)
         right = np.exp(logits - logits.max(axis=1, keepdims=True))
         right /= right.sum(axis=1, keepdims=True)
         wrong = WRONG_ODDS * (1 - right) / max(self.known.sum() - 1, 1)

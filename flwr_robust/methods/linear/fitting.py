@@ -135,7 +135,8 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     bias = -np.sum((centre + offsets / 2) * rows, axis=1)
     margin = np.sqrt(2 * np.mean(np.sum(rows @ covariance * rows, axis=1)[known]))
     scale = MARGIN / max(margin, 1e-3)
-    return Classifier((scale * rows).astype(np.float32), (scale * bias).astype(np.float32), known)
+    rows, bias = ((scale * values).astype(np.float32) for values in (rows, bias))
+    return Classifier(rows, bias, known, float(scale))
 
 
 def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from flwr_robust.errors import DataError
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
+from flwr_robust.protocol.cleaning import Cleaning
 from flwr_robust.protocol.wire import Packet, Request, check_array
 from flwr_robust.schema import Array, Schema
 
@@ -157,6 +158,30 @@ class Score(Request[Tally]):
             reply.texture.check(classes, self.groups, widths(self.data.shape)[1])
         elif self.patterns is None and counts.any():
             raise DataError("it lacks the texture that was asked for")
+
+
+class Remainder(Packet):
+    """How many samples a client has in quarantine, and its tally of the rest.
+
+    That has no `content`, which less the earlier one would be the quarantined samples'.
+    """
+
+    dropped: int = Field(ge=0)
+    tally: Tally
+
+
+class Clean(Cleaning, Request[Remainder]):
+    """Asks a client to quarantine samples, and then to `score` the rest.
+
+    Those are the carriers of a pattern in the classes `carrying` or, with none, wrong labels.
+    """
+
+    reply = Remainder
+    score: Score
+    carrying: list[int]
+
+    def check(self, reply: Remainder) -> None:
+        self.score.check(reply.tally)
 
 
 def halves(labels: Array, half: int) -> Array:

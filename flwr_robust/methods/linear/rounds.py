@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from flwr_robust.errors import ScreeningError
 from flwr_robust.methods.base import Finding, Findings, Session, State
 from flwr_robust.methods.linear import reference
+from flwr_robust.methods.linear.cleaning import clean
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.findings import findings
 from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns, lessons
@@ -58,6 +59,7 @@ class Linear(LinearOptions[LinearState]):
     """
 
     state_type = LinearState
+    cleans = True
 
     def screen(self, session: Session, saved: LinearState | None) -> Findings:
         outlines, classes = _outlines(session), len(session.schema.labels)
@@ -102,15 +104,22 @@ class Linear(LinearOptions[LinearState]):
             patterns = fit_patterns(texture, trust, classes)
         turns = {node: turn % len(others) for turn, node in enumerate(session.nodes)}
         folds = turns | folds | {copy: folds[original] for copy, original in spared.items()}
-        replies = scoring.ask(folds, classifiers, patterns)
+        asked = scoring.requests(folds, classifiers, patterns)
+        replies = session.ask_each(asked)
         _require_most(session, members, replies.keys() & members)
         replies |= {n: replies[twin] for n, twin in spared.items() if {n, twin} <= replies.keys()}
-        tallies = Tallies.of([*replies.values()], taught[[folds[node] for node in replies]], inputs)
-        rows = np.flatnonzero(np.isin([*replies], members))
+
+        def tallied(some: Mapping[str, Tally]) -> Tallies:
+            return Tallies.of([*some.values()], taught[[folds[node] for node in some]], inputs)
+
+        tallies, rows = tallied(replies), np.flatnonzero(np.isin([*replies], members))
         standard, _ = Standard.fit(tallies, rows, self.false_removal_rate)
         found = _findings(session, replies, standard, tallies)
-
         trust[[node in found and found[node].removed for node in members]] = SUSPECT
+        found = clean(
+            session, found, asked, replies, lambda r: _findings(session, r, standard, tallied(r))
+        )
+
         state = LinearState(
             content=content,
             texture=texture,
@@ -142,11 +151,16 @@ class Linear(LinearOptions[LinearState]):
         with _one_thread():
             patterns = fit_patterns(texture, trust, classes)
 
-        if not (replies := scoring.ask(dict.fromkeys(session.nodes, 0), classifiers, patterns)):
+        asked = scoring.requests(dict.fromkeys(session.nodes, 0), classifiers, patterns)
+        if not (replies := session.ask_each(asked)):
             return Findings({}, THRESHOLD)
         taught = lessons(state.content, state.trust, classes)
-        tallies = Tallies.of([*replies.values()], np.tile(taught, (len(replies), 1)), state.inputs)
-        return Findings(_findings(session, replies, state.standard, tallies), THRESHOLD)
+
+        def judge(some: Mapping[str, Tally]) -> dict[str, Finding]:
+            tallies = Tallies.of([*some.values()], np.tile(taught, (len(some), 1)), state.inputs)
+            return _findings(session, some, state.standard, tallies)
+
+        return Findings(clean(session, judge(replies), asked, replies, judge), THRESHOLD)
 
 
 @dataclass(frozen=True)
@@ -158,13 +172,13 @@ class _Scoring:
     power: Array
     texture_groups: int
 
-    def ask(
-        self,
-        folds: Mapping[str, int],
-        classifiers: Sequence[Classifier],
-        patterns: Patterns | None = None,
-    ) -> dict[str, Tally]:
-        """Send each node its fold's classifier."""
+    def ask(self, folds: Mapping[str, int], classifiers: Sequence[Classifier]) -> dict[str, Tally]:
+        return self.session.ask_each(self.requests(folds, classifiers, None))
+
+    def requests(
+        self, folds: Mapping[str, int], classifiers: Sequence[Classifier], patterns: Patterns | None
+    ) -> dict[str, Score]:
+        """Return each node's request, with its fold's classifier."""
         request = partial(
             Score,
             data=self.session.schema,
@@ -173,9 +187,7 @@ class _Scoring:
             patterns=patterns,
         )
         requests = [[request(classifier=c, half=half) for half in (0, 1)] for c in classifiers]
-        return self.session.ask_each(
-            {n: requests[fold][self._half(n)] for n, fold in folds.items()}
-        )
+        return {node: requests[fold][self._half(node)] for node, fold in folds.items()}
 
     def groups(
         self,

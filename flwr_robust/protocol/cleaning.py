@@ -1,0 +1,26 @@
+"""What server and nodes say about cleaning. Which samples a node sets aside, it never says."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from flwr_robust.protocol.wire import Packet
+
+MOST_DROPPED = 0.5
+"""A client that would lose a greater share of its samples is not cleaned."""
+DROPPED_KEY = "flwr-robust-dropped"
+"""In the config of a training message: how many samples the node must have in quarantine."""
+
+
+class Cleaning(Packet):
+    """Marks a request that has the node quarantine its suspects before it answers."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A record at `row` of a node's data. Its `score` runs from 0 to 1, the most suspect."""
+
+    row: int
+    score: float
+    label: str
+    finding: Literal["wrong label", "pattern", "broken"] = "broken"
+    likelier_label: str = ""
