@@ -1,13 +1,16 @@
 """Screening the user's own data, through the strategy and the client code of a deployment."""
 
 import inspect
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
+from typing import Any
 
-from flwr.app import Context
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
+from flwr_robust.client.quarantine import Quarantine
+from flwr_robust.protocol.cleaning import Suspect
 from flwr_robust.data.node_data import NodeData, pick_device
 from flwr_robust.data.options import TrainingData
 from flwr_robust.data.pretrained import check_features, load_features
@@ -25,6 +28,21 @@ from flwr_robust.server.transport import MIN_NODES
 from flwr_robust.verdict import Verdict
 
 
+class Watched(ClientApp):
+    """An app of this process, and each node's `suspects` by its id. Only here can both be seen."""
+
+    def __init__(self, app: ClientApp) -> None:
+        super().__init__()
+        self.app = app
+        self.suspects: dict[str, tuple[Suspect, ...]] = defaultdict(tuple)
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        reply = self.app(message, context)
+        quarantine = Quarantine.held(context)
+        self.suspects[str(context.node_id)] = quarantine.suspects if quarantine else ()
+        return reply
+
+
 def named_method(name: str, **options: float) -> Method:
     """Build a method from the options of the command line."""
     if name not in METHODS:
@@ -40,12 +58,16 @@ def screen_clients(
     method: str | Method = "linear",
     features: str | None = None,
     seed: int | None = None,
+    clean: bool = False,
     min_class_count: int = 1,
     device: str = "auto",
     screen_epsilon: float | None = None,
     screen_delta: float = 1e-5,
-) -> Verdict:
-    """Give each client a node, screen those, and return a verdict whose ids are their names."""
+) -> tuple[Verdict, dict[str, tuple[Suspect, ...]]]:
+    """Give each client a node, and screen those.
+
+    Return a verdict whose ids are their names, and the suspects of those that were cleaned.
+    """
     if clients.central:
         raise SettingsError(
             "This is one data set, not yet split among clients. "
@@ -66,9 +88,8 @@ def screen_clients(
             raise DataError(clients.unfit[name])
         return clients.data[name].x, clients.data[name].labels
 
-    app = screenable(
-        ClientApp(), data=data, features=features, min_class_count=min_class_count, device=device
-    )
+    options: dict[str, Any] = {"min_class_count": min_class_count, "device": device}
+    app = Watched(screenable(ClientApp(), data=data, features=features, clean=clean, **options))
     strategy = RobustFedAvg(
         method=method,
         seed=seed,
@@ -84,7 +105,9 @@ def screen_clients(
         by_node[str(node)].model_copy(update={"id": name, "name": name})
         for node, name in zip(grid.node_ids, names, strict=True)
     )
-    return verdict.model_copy(update={"clients": renamed})
+    nodes = zip(renamed, grid.node_ids, strict=True)
+    suspects = {client.name: app.suspects[str(node)] for client, node in nodes if client.dropped}
+    return verdict.model_copy(update={"clients": renamed}), suspects
 
 
 def _public_schema(clients: ClientFiles, features: str | None, device: str) -> PublicSchema | None:
