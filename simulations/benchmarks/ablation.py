@@ -17,7 +17,7 @@ from detection_cases import TABLES
 from detection_runs import Runs
 from detection_tables import honest_kept, poison_kept
 
-from flwr_robust.methods.linear import discriminator, fitting, judging, null, shift
+from flwr_robust.methods.linear import discriminator, features, fitting, judging, null, shift
 
 SEED = 0
 ROWS = (
@@ -32,6 +32,7 @@ ROWS = (
 )
 CONSTANTS = {
     discriminator: ("WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
+    features: ("FLOOR", "CEILING"),
     fitting: ("RIDGE", "MARGIN", "DIRECTIONS"),
     null: ("GAP_ABOVE", "GAP_BELOW", "PRIOR_CLIENTS"),
     judging: ("LOPSIDED", "EXPLAINED"),

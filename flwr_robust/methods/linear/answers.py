@@ -57,7 +57,10 @@ def summarise(parts: Parts, groups: Grouping) -> Summary:
         if inputs.ndim > 2:
             power = features.power(inputs) + (power if count else 0)
         count += len(labels)
-    return Summary(content=groups.means(np.float32), power=power.cpu().numpy() / count)
+    # The second moments of fewer samples than a group would give those away.
+    return Summary(
+        content=groups.means(np.float32), power=power.cpu().numpy() * (count >= GROUP) / count
+    )
 
 
 def score(request: Score, parts: Parts, groups: Grouping) -> Tally:

@@ -25,6 +25,9 @@ from flwr_robust.methods.linear.messages import (
     power_shape,
 )
 
+FLOOR, CEILING = 0.03, 3.0
+"""In typical pixel deviations: the least that a pixel varies, and the most that is added to it."""
+
 _SIDE = 20
 """Gradients are taken at this coarse size, at which blur and compression hardly show."""
 _CONTRAST_PRIOR = 128
@@ -37,9 +40,9 @@ def content(inputs: Tensor) -> Tensor:
 
 
 def power(images: Tensor) -> Tensor:
-    """Return the images' summed power in each band of their spectrum."""
-    total = _spectrum(images).square().sum(dim=0, keepdim=True)
-    return functional.adaptive_avg_pool3d(total, power_shape(images.shape[1:]))[0]
+    """Return sums over the images of the power in each band, of pixels, and of their squares."""
+    totals = torch.stack([each.sum(dim=0) for each in (_spectrum(images) ** 2, images, images**2)])
+    return functional.adaptive_avg_pool3d(totals, power_shape(images.shape[1:])[1:])
 
 
 def texture(inputs: Tensor, usual_power: Tensor) -> Tensor:
@@ -49,11 +52,20 @@ def texture(inputs: Tensor, usual_power: Tensor) -> Tensor:
     """
     if inputs.ndim == 2:
         return _narrow(inputs.asinh(), TEXTURE_WIDTH)
-    spectrum = _spectrum(inputs)
-    spread = functional.interpolate(usual_power[None, None], spectrum.shape[1:])[0].sqrt()
+    spectrum = _spectrum(_amplified(inputs, *usual_power[1:]))
+    spread = functional.interpolate(usual_power[None, :1], spectrum.shape[1:])[0].sqrt()
     rows = (spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).flatten(1).clamp_(-BOUND, BOUND)
     energy = rows.square().sum(dim=1, keepdim=True) + _CONTRAST_PRIOR
     return _narrow(rows * ((rows.shape[1] + _CONTRAST_PRIOR) / energy).sqrt(), TEXTURE_WIDTH)
+
+
+def _amplified(images: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+    """Amplify faint changes where images hardly vary, as in a plain background."""
+    spread = (square - mean**2).clamp(min=0).sqrt()
+    typical = spread.square().mean().sqrt()
+    gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).relu()
+    gain, mean = functional.interpolate(torch.stack([gain, mean])[None], images.shape[1:])[0]
+    return images + (gain * (images - mean)).clamp(-CEILING * typical, CEILING * typical)
 
 
 def _columns(rows: Tensor) -> Tensor:

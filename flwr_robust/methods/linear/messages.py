@@ -38,9 +38,9 @@ def _image_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return (shape[2], *shape[:2]) if shape[2] < shape[0] else tuple(shape)
 
 
-def power_shape(image: Sequence[int]) -> tuple[int, int, int]:
-    """Return the number of bands along each axis of an image's spectrum."""
-    return min(image[0], 3), min(image[1], 32), min(image[2], 32)
+def power_shape(image: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape of `features.power`: three sums, each on a grid of bands or of pixels."""
+    return 3, min(image[0], 3), min(image[1], 32), min(image[2], 32)
 
 
 class GroupMeans(Packet):
@@ -84,7 +84,7 @@ class Summarise(Request[Summary]):
         shape = self.data.shape
         reply.content.check(len(self.data.labels), self.groups, widths(shape)[0])
         check_array(reply.power, power_shape(_image_shape(shape)) if len(shape) > 1 else (0,))
-        if (reply.power < 0).any():
+        if (reply.power[::2] < 0).any():
             raise DataError("its power is negative")
 
 

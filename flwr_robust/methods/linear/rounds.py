@@ -75,7 +75,7 @@ class Linear(LinearOptions[LinearState]):
         copies = reference.find_copies(outlines, contents)
         spared = copies if reference.can_spare_copies([outlines[n] for n in contents]) else {}
         members = [node for node in contents if node not in spared]
-        power = np.median([summaries[node].power for node in members], axis=0)
+        power = _usual_power([summaries[node].power for node in members])
         scoring = _Scoring(session, classes, power, texture_groups)
         content = scoring.groups(members, contents)
 
@@ -207,6 +207,12 @@ class _Scoring:
 
 def _outlines(session: Session) -> Mapping[str, Description]:
     return cast(Mapping[str, Description], session.participants)
+
+
+def _usual_power(powers: Sequence[Array]) -> Array:
+    """Return the median of those that are not withheld, or else one that whitens nothing."""
+    shown = [power for power in powers if power.any()]
+    return np.asarray(np.median(shown, axis=0)) if shown else np.ones_like(powers[0])
 
 
 def _require_most(session: Session, asked: Collection[str], answered: Collection[str]) -> None:

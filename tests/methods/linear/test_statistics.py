@@ -55,7 +55,9 @@ def test_features_are_bounded_and_of_each_sample_alone(rng, shape):
 def test_power_is_that_of_scipys_cosine_transform(rng):
     x = rng.normal(size=(4, 3, 9, 12)).astype(np.float32)
     expected = (fft.dctn(x, axes=(1, 2, 3), norm="ortho") ** 2).sum(axis=0)
-    assert features.power(torch.tensor(x)).numpy() == pytest.approx(expected, abs=1e-3)
+    power, total, squares = features.power(torch.tensor(x)).numpy()
+    assert power == pytest.approx(expected, abs=1e-3)
+    assert (total, squares) == (pytest.approx(x.sum(0), abs=1e-5), pytest.approx((x**2).sum(0)))
 
 
 @given(size=st.integers(1, 120), parts=st.integers(1, 9), mosts=st.sets(st.integers(1, 12)))
