@@ -28,12 +28,13 @@ ROWS = (
     "CIFAR-10, 12 sites, a camera each | label-flip, rate 0.3",
     "CIFAR-10, 50 clients of 200 samples | low-frequency, rate 0.1",
     "Fashion-MNIST | targeted-flip",
+    "MNIST | backdoor, rate 0.3, gamma 1",
     "writers, 250 clients of 30 samples | backdoor, rate 0.3",
 )
 CONSTANTS = {
     discriminator: ("WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
     features: ("FLOOR", "CEILING"),
-    fitting: ("RIDGE", "MARGIN", "DIRECTIONS"),
+    fitting: ("RIDGE", "MARGIN", "DIRECTIONS", "LOUDER"),
     null: ("GAP_ABOVE", "GAP_BELOW", "PRIOR_CLIENTS"),
     judging: ("LOPSIDED", "EXPLAINED"),
     shift: ("LEAST_SHIFT", "UNUSUAL", "MOST_TOLERANCE"),

@@ -20,6 +20,9 @@ MARGIN = 2.5
 """Logits are scaled so that a margin between two classes varies by this much within a class."""
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
+LOUDER = 2.0
+"""Seen from a trigger, the class itself is a pattern. Of a direction's two senses, one that is
+this much louder is the trigger, and the other is dropped."""
 MAX_PATTERNS = 40
 WHITENING_GROUPS = 1024
 PREDICTED = 0.995
@@ -168,13 +171,16 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
             if len(train) <= DIRECTIONS or np.count_nonzero(votes[test]) < 2:
                 continue
             contrasts = groups.values[train] - rest
+            tried = []
             for direction in _splits(residuals[train], contrasts, votes[train], whitening, label):
                 centres, positions = means @ direction, groups.values[test] @ direction
                 least = usual / len(direction) ** 0.5  # a typical feature's spread
                 centre, spread = _bulk(positions, groups.count[test], votes[test], least)
                 centres[label] = max(centre, rest @ direction)  # what others have is no trigger
                 loudest = np.max((positions - centres[label]) * np.sqrt(groups.count[test]))
-                found.append((loudest / spread, direction / spread, centres / spread, label, half))
+                tried.append((loudest / spread, direction / spread, centres / spread, label, half))
+            opposites = tried[DIRECTIONS:] + tried[:DIRECTIONS]
+            found += [p for p, q in zip(tried, opposites, strict=True) if LOUDER * p[0] > q[0]]
         found = sorted(found, key=lambda pattern: -pattern[0])[:MAX_PATTERNS]
 
     _, directions, positions, labels, sides = zip(*found, strict=True) if found else [()] * 5
