@@ -161,6 +161,8 @@ class Verdict(BaseModel):
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [", ".join(f"{count} {status}" for status, count in self.counts().items())]
+        if cleaned := sum(client.code == CLEANED.code for client in self.clients):
+            lines[0] += f"; {cleaned} of the trusted set samples aside"
         if unjudged := sum(client.code == UNJUDGED.code for client in self.clients):
             lines[0] += f"; {unjudged} of the trusted could not be judged"
         if self.epsilon is not None:

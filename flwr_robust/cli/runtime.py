@@ -11,6 +11,7 @@ import typer
 _SHOWN_NOTES = 10
 
 FEATURES = "A pretrained image model to screen through: a folder, or timm/resnet18.a1_in1k, say."
+CLEAN = "Keep a suspect client if it passes once its suspect samples are set aside."
 
 
 def option(panel: str, text: str, default: str | None = None, **more: Any) -> Any:

@@ -22,10 +22,11 @@ def screen(
         bool, typer.Option("--json", help="Print the verdict as JSON.", rich_help_panel="Output")
     ] = False,
     out: Annotated[
-        Path | None, option("Output", "Folder for verdict.json and report.html.")
+        Path | None, option("Output", "Folder for verdict.json, report.html and suspects.")
     ] = None,
     method: Annotated[str, option("Screening", "linear, neural or paper.", "linear")] = "linear",
     features: Annotated[str | None, option("Screening", runtime.FEATURES, "none")] = None,
+    clean: Annotated[bool, option("Screening", runtime.CLEAN)] = False,
     false_removal_rate: Annotated[
         float | None, option("Screening", "Tolerated rate of false removals.", "by method")
     ] = None,
@@ -65,11 +66,12 @@ def screen(
         out.mkdir(parents=True, exist_ok=True)
     clients = read_clients(data, options)
     runtime.show_notes(clients.notes)
-    verdict = screen_clients(
+    verdict, suspects = screen_clients(
         clients,
         method=chosen,
         features=features,
         seed=seed,
+        clean=clean,
         min_class_count=min_class_count,
         device=device,
         screen_epsilon=screen_epsilon,
@@ -80,9 +82,14 @@ def screen(
     else:
         print_verdict(verdict)
     if out:
+        from flwr_robust.offline.suspects import save_suspects
         from flwr_robust.report.html import verdict_page, write_page
+        from flwr_robust.report.html.evidence import Evidence
 
         verdict.save(out / "verdict.json")
-        page = verdict_page(verdict, title=Path(data).resolve().name, notes=clients.notes)
+        save_suspects(out / "suspects", clients, suspects)
+        title, evidence = Path(data).resolve().name, suspects and Evidence.of(clients, suspects)
+        page = verdict_page(verdict, title=title, notes=clients.notes, evidence=evidence or None)
         write_page(page, out / "report.html")
-        typer.echo(f"Saved verdict.json and report.html in {out}", err=True)
+        lists = "suspects, " if suspects else ""
+        typer.echo(f"Saved {lists}verdict.json and report.html in {out}", err=True)

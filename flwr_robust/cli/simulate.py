@@ -18,7 +18,7 @@ _ATTACKS = (
     "Join two with +."
 )
 _DEFENSES = (
-    "linear, neural, paper, oracle, none, krum, multi-krum, geometric-median, "
+    "linear, neural, paper, oracle, sample-oracle, none, krum, multi-krum, geometric-median, "
     "iterative-filtering, lfighter, sce, median or trimmed-mean."
 )
 _COMPARE = "Another defense to run beside it. Repeat for more."
@@ -44,6 +44,7 @@ def simulate(
     defense: Annotated[str | None, option("Defense", _DEFENSES, "linear")] = None,
     alpha: Annotated[float | None, option("Defense", "Poisoned share to allow for.", "0.2")] = None,
     features: Annotated[str | None, option("Defense", runtime.FEATURES, "none")] = None,
+    clean: Annotated[bool, option("Defense", runtime.CLEAN)] = False,
     screen_epsilon: Annotated[
         float | None, option("Defense", "A client's privacy budget for screening.", "no noise")
     ] = None,
@@ -84,7 +85,7 @@ def simulate(
     where = Runtime(**given(context, Runtime.model_fields))
     others = compare or (["none", "oracle"] if settings.dataset == "digits" else [])
     plans = [settings] + [
-        settings.model_copy(update={"defense": name, "bucket_size": 1})
+        settings.model_copy(update={"defense": name, "bucket_size": 1, "clean": False})
         for name in dict.fromkeys(others)
         if name != settings.defense
     ]

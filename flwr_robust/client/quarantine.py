@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from flwr.app import ConfigRecord, Context, Message, MessageType
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 _HELD, _AWAITED = "flwr-robust-quarantine", "flwr-robust-awaiting-cleaned"
 """Keys in `context.state`, which stays on the node and outlasts each message's process."""
+
+SUSPECT_COLUMNS = "row", "score", "label", "likelier_label", "finding", "origin"
 
 CHANGED = (
     "these are not the data that were screened, so the quarantined samples cannot be found; give "
@@ -197,20 +199,13 @@ def enforced(message: Message, context: Context) -> Iterator[None]:
         raise ScreeningError(UNCLEANED.format(count=count))
 
 
-def write_suspects(
-    path: Path, suspects: Sequence[Suspect], origins: Mapping[int, str] | Any = None
-) -> None:
-    """Write the list for a site's own staff. `origins` names each row's file or line."""
+def write_suspects(path: Path, suspects: Sequence[Suspect], origins: Sequence[str] = ()) -> None:
+    """Write the list for a site's own staff. `origins` names each one's file or line."""
     with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["row", "score", "label", "likelier_label", "finding", "origin"])
-        for each in suspects:
-            texts = (
-                each.label,
-                each.likelier_label,
-                each.finding,
-                origins[each.row] if origins else "",
-            )
+        table.writerow(SUSPECT_COLUMNS)
+        for each, origin in zip(suspects, origins or [""] * len(suspects), strict=True):
+            texts = each.label, each.likelier_label, each.finding, origin
             table.writerow([each.row, f"{each.score:.3f}", *map(_as_text, texts)])
 
 

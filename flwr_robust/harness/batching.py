@@ -82,6 +82,8 @@ def _groups(
         if size * width > _SMALL_CLIENT:
             continue
         if message.metadata.message_type == MessageType.TRAIN:
+            if clients.settings.drops_samples:
+                continue
             # Flower's strategies give all of a round's messages the very same content.
             alike = id(message.content), min(size, clients.settings.batch_size)
             groups[train, alike].append(position)
@@ -115,7 +117,8 @@ def train(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
     x, y = (torch.from_numpy(np.concatenate(parts)).to(model.mean.device) for parts in (xs, ys))
     sizes = [len(labels) for labels in ys]
     starts = torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None]
-    steps = zip(*(clients.batches(*call)[0] for call in calls), strict=True)
+    drawn = (clients.batches(*call, size)[0] for call, size in zip(calls, sizes, strict=True))
+    steps = zip(*drawn, strict=True)
     batches = [torch.stack(step) + starts for step in steps]
     config = config_of(first)
     rate = cast(float, config["learning-rate"])

@@ -1,7 +1,7 @@
 """The ClientApp of a simulated federation, and finding which node plays which client."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from io import BytesIO
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from flwr_robust.baselines import symmetric_cross_entropy
 from flwr_robust.client.app import ScreenableApp
+from flwr_robust.client.quarantine import Quarantine, cleaned
 from flwr_robust.data.node_data import pick_device
 from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import ScreeningError
@@ -30,6 +31,7 @@ from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally
 
 PARTITION_QUERY = "node_order"
+QUARANTINE_QUERY = "quarantine"
 
 
 class Loader:
@@ -108,11 +110,24 @@ class SimulatedClients:
         (x, y), names = self.data(context), self.federation.dataset.class_names
         return x, y if names is None else np.array(names)[y]
 
+    def training_data(self, context: Context) -> Samples:
+        """What remains after cleaning, or after the sample oracle's."""
+        if self.settings.defense == "sample-oracle":
+            x, y, poison = self.federation[partition_id(context)]
+            return x[~poison], y[~poison]
+        if not self.settings.clean:
+            return self.data(context)
+        x, y = cleaned(context, self.named_data(context))
+        names = self.federation.dataset.class_names
+        return x, y if names is None else (y[:, None] == np.array(names)).argmax(axis=1)
+
     def train(self, message: Message, context: Context) -> Message:
         model, config = self.model, config_of(message)
         self.loader.load(arrays_of(message))
-        x, y = (torch.from_numpy(part).to(model.mean.device) for part in self.data(context))
-        batches, rng = self.batches(message, context)
+        x, y = (
+            torch.from_numpy(part).to(model.mean.device) for part in self.training_data(context)
+        )
+        batches, rng = self.batches(message, context, len(y))
         treat: Treatment = (
             partial(privatised, deviation=self.noise, rng=rng) if self.noise else tuple
         )
@@ -124,11 +139,13 @@ class SimulatedClients:
             )
         return trained_reply(message, self.loader.state, len(y))
 
-    def batches(self, message: Message, context: Context) -> tuple[list[Tensor], Generator]:
+    def batches(
+        self, message: Message, context: Context, size: int
+    ) -> tuple[list[Tensor], Generator]:
         """A client's minibatches for this round, and its generator for any further choice."""
         settings, client = self.settings, partition_id(context)
         rng = stream(settings.seed, "train", client, cast(int, config_of(message)["server-round"]))
-        size, steps = int(self.federation.sizes[client]), settings.local_steps
+        steps = settings.local_steps
         return draw_batches(size, steps=steps, batch_size=settings.batch_size, rng=rng), rng
 
 
@@ -148,6 +165,13 @@ def client_app(
             RecordDict({"node": ConfigRecord({**context.node_config})}), reply_to=message
         )
 
+    @app.query(QUARANTINE_QUERY)
+    def answer_quarantine_query(message: Message, context: Context) -> Message:
+        """Only a simulated client tells which samples it set aside."""
+        held = Quarantine.held(context)
+        rows = ConfigRecord({"rows": [suspect.row for suspect in held.suspects] if held else []})
+        return Message(RecordDict({"quarantine": rows}), reply_to=message)
+
     return _SeededApp(app, clients, device)
 
 
@@ -162,7 +186,8 @@ class _SeededApp(ScreenableApp):
         self._clients = clients
 
     def options_for(self, context: Context) -> ClientOptions:
-        return replace(self.options, features=self._clients(context).settings.features)
+        settings = self._clients(context).settings
+        return replace(self.options, features=settings.features, clean=settings.clean)
 
     def node(self, message: Message, context: Context) -> Node:
         node, settings = super().node(message, context), self._clients(context).settings
@@ -197,6 +222,15 @@ def loss_for(config: ConfigRecord) -> Loss:
         return torch.nn.functional.cross_entropy
     forward, reverse = cast(float, config["sce-forward"]), cast(float, config["sce-reverse"])
     return partial(symmetric_cross_entropy, forward=forward, reverse=reverse)
+
+
+def quarantined_rows(grid: Grid, nodes: Iterable[int]) -> dict[int, list[int]]:
+    """Return the positions of the samples that each of these nodes has set aside."""
+    calls = [Message(RecordDict(), node, f"query.{QUARANTINE_QUERY}") for node in nodes]
+    return {
+        reply.metadata.src_node_id: cast(list[int], reply.content["quarantine"]["rows"])
+        for reply in (grid.send_and_receive(calls) if calls else ())
+    }
 
 
 def node_order(grid: Grid, *, timeout: float = 3600) -> list[int]:

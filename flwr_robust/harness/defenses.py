@@ -22,8 +22,11 @@ from flwr_robust.server.wrapper import layers
 
 T = TypeVar("T")
 
+ORACLES = ("oracle", "sample-oracle")
+"""Told the truth, one leaves out the poisoned clients, and the other only their poison."""
+
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
-    **dict.fromkeys((*METHODS, "oracle", "none"), lambda: QuickFedAvg()),
+    **dict.fromkeys((*METHODS, *ORACLES, "none"), lambda: QuickFedAvg()),
     "krum": baselines.Krum,
     "multi-krum": baselines.MultiKrum,
     "geometric-median": baselines.GeometricMedian,
@@ -43,7 +46,7 @@ _LARGEST_ALPHA = 0.49
 
 def is_screened(settings: Settings) -> bool:
     """Whether the defence picks clients before training, and not in each round."""
-    return settings.defense in (*METHODS, "oracle")
+    return settings.defense in (*METHODS, *ORACLES)
 
 
 def build_method(settings: Settings) -> Method | None:

@@ -44,6 +44,8 @@ def prepare(settings: Settings, runtime: Runtime) -> Federation:
         raise SettingsError("No honest client is left. Lower --poisoned.")
     if method:
         check_size(len(federation), method)
+    if method and settings.clean and (settings.screen_epsilon or not method.cleans):
+        raise SettingsError("Only linear without --screen-epsilon can clean. Drop --clean.")
     if method and settings.features:
         check_features(settings.features, federation.dataset.train_x.shape[1:])
     build_model(settings, federation.dataset)

@@ -1,6 +1,6 @@
 """How well a defence did, judged against the ground truth that only the harness knows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from flwr_robust.harness.seeds import stream
 _BATCH_SIZE = 500
 _MAX_POISONED_SAMPLES = 10_000
 Floats = NDArray[np.float64]
+Dropped = Mapping[int, Sequence[int]]
+"""The positions of the samples that clients train without."""
 
 _SAMPLES_A_HALF = 4000
 _RIDGE = 0.1
@@ -49,14 +51,21 @@ def accuracy(model: Classifier, x: Inputs, y: Labels) -> float:
     return float(np.mean(predictions.cpu().numpy() == y))
 
 
-def detection(federation: Federation, weights: NDArray[np.float64]) -> dict[str, float]:
+def detection(federation: Federation, weights: Floats, dropped: Dropped) -> dict[str, float]:
     """Who and what was kept, given each client's share of the training weight."""
-    kept, poison = weights > 0, federation.poison_counts
+    kept, all_poison = weights > 0, federation.poison_counts.sum()
+    sizes, poison = federation.sizes.copy(), federation.poison_counts.copy()
+    for client, rows in dropped.items():
+        sizes[client] -= len(rows)
+        poison[client] -= federation[client].poison[[*rows]].sum()
     return {
         "poisoned_kept": _share(kept[federation.poisoned].sum(), federation.poisoned.sum()),
         "honest_kept": _share(kept[~federation.poisoned].sum(), (~federation.poisoned).sum()),
-        "poisoned_samples_kept": _share(poison[kept].sum(), poison.sum()),
-        "poisoned_weight": _share(weights @ (poison / federation.sizes), weights.sum()),
+        "poisoned_samples_kept": _share(poison[kept].sum(), all_poison),
+        "clean_samples_kept": _share(
+            (sizes - poison)[kept].sum(), federation.sizes.sum() - all_poison
+        ),
+        "poisoned_weight": _share(weights @ (poison / sizes), weights.sum()),
     }
 
 

@@ -27,6 +27,8 @@ class Settings(FederationSettings):
     """Keyword arguments for the defence, such as `{"steps": 8}` for `neural`."""
     features: str | None = Field(default=None, min_length=1)
     """The name or folder of a pretrained image model, through which screening sees the data."""
+    clean: bool = False
+    """Whether clients offer to quarantine their poison, in place of being removed."""
     screen_epsilon: float | None = Field(default=None, gt=0, le=1e6)
     """Each client's privacy budget for screening, if the defence screens."""
     screen_delta: float = Field(default=1e-5, gt=0, lt=1)
@@ -51,13 +53,16 @@ class Settings(FederationSettings):
             raise SettingsError(f"alpha must be below 1/3, not {alpha}. Try --alpha 0.3.")
         return alpha
 
+    @property
+    def drops_samples(self) -> bool:
+        """Whether a client may train on only some of its samples."""
+        return self.clean or self.defense == "sample-oracle"
+
     @model_serializer(mode="wrap")
-    def _omit_unused_features(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Sweeps find stored work by a digest of the settings, which once had no such field."""
+    def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Sweeps find stored work by a digest of the settings, in which version 1 lacks these."""
         values: dict[str, Any] = serialize(self)
-        if self.features is None:
-            values.pop("features", None)
-        return values
+        return {k: v for k, v in values.items() if v or k not in ("features", "clean")}
 
 
 class Runtime(Options):

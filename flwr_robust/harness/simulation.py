@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from flwr_robust.data.node_data import pick_device
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import bounds, defenses
-from flwr_robust.harness.defenses import Scheduled
+from flwr_robust.harness.clients import quarantined_rows
+from flwr_robust.harness.defenses import ORACLES, Scheduled
 from flwr_robust.harness.federation import Federation
-from flwr_robust.harness.measures import Examiner, detection, effective_poison_rate
+from flwr_robust.harness.measures import Dropped, Examiner, detection, effective_poison_rate
 from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import public_schema
 from flwr_robust.harness.results import Measures, Result
@@ -32,6 +34,7 @@ Progress = Callable[[str, int, int | None], None]
 _HISTORY_POINTS = 10
 HONEST = Reason("known-honest", "It holds no poison.")
 POISONED = Reason("known-poisoned", "It holds poison.")
+PURGED = Reason("known-cleaned", "It trains without its poison.")
 UNDEFENDED = Reason("no-screening", "This defence does not screen clients.")
 
 
@@ -42,6 +45,7 @@ def quietly(stage: str, done: int, total: int | None) -> None:
 class Screening(NamedTuple):
     verdict: Verdict
     traffic: Traffic
+    dropped: Dropped = MappingProxyType({})
 
 
 class Training(NamedTuple):
@@ -86,12 +90,19 @@ class Simulation:
         settings = self.settings
         if (method := method or defenses.build_method(settings)) is None:
             verdict = given_verdict(settings, self.federation, self.node_ids)
-            return Screening(verdict, Traffic())
+            known = {
+                client: np.flatnonzero(self.federation[client].poison).tolist()
+                for client, said in enumerate(verdict.clients)
+                if said.dropped
+            }
+            return Screening(verdict, Traffic(), known)
         stage = f"{settings.defense}: screening"
         grid = MeteredGrid(self.grid, self.node_ids, lambda n: self._progress(stage, n, None))
         verdict = self._screened(FedAvg(), method).screen(grid)
         self._progress(stage, verdict.rounds, verdict.rounds)
-        return Screening(verdict, grid.traffic)
+        found = quarantined_rows(self.grid, (int(c.id) for c in verdict.clients if c.dropped))
+        dropped = {self.node_ids.index(node): rows for node, rows in found.items()}
+        return Screening(verdict, grid.traffic, dropped)
 
     def train(
         self, verdict: Verdict, on_round: Callable[[int, ArrayRecord], None] = lambda *_: None
@@ -99,7 +110,7 @@ class Simulation:
         settings, grid = self.settings, MeteredGrid(self.grid, self.node_ids)
         strategy: Strategy = Scheduled(defenses.build_strategy(settings), settings, self.node_ids)
         if defenses.is_screened(settings):
-            strategy = self._screened(strategy, defenses.build_method(settings), verdict)
+            strategy = self._screened(strategy, defenses.build_method(settings), settled(verdict))
 
         def evaluate(server_round: int, arrays: ArrayRecord) -> None:
             on_round(server_round, arrays)
@@ -120,9 +131,10 @@ class Simulation:
         weights = weights_by_client(screening.verdict, self.node_ids)
         # An aggregator's weights change with every round, so its rate has no such estimate.
         is_fixed = defenses.is_screened(settings) or settings.defense == "none"
+        is_fixed &= not screening.dropped  # the estimate is of whole clients
         return {
             **self._examine(model),
-            **detection(federation, weights),
+            **detection(federation, weights, screening.dropped),
             "effective_poison_rate_estimate": (
                 effective_poison_rate(federation, weights) if is_fixed else None
             ),
@@ -165,28 +177,39 @@ class Simulation:
 
 
 def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence[int]) -> Verdict:
-    """The oracle trusts exactly the honest clients. Any other defence trusts them all."""
-    is_oracle = settings.defense == "oracle"
-    trusted = ~federation.poisoned if is_oracle else np.ones(len(federation), dtype=bool)
+    """An oracle leaves out all the poison. Any other defence trusts every client."""
+    is_oracle = settings.defense in ORACLES
+    dropped = federation.poison_counts * is_oracle
+    trusted = dropped == 0 if settings.defense == "oracle" else dropped < federation.sizes
     weights = np.zeros(len(federation))
-    sizes = federation.sizes[trusted].tolist()
+    sizes = (federation.sizes - dropped)[trusted].tolist()
     weights[trusted] = training_weights(sizes, "capped" if is_oracle else "examples")
     weights /= weights.sum()
-    kept = HONEST if is_oracle else UNDEFENDED
+    whole = HONEST if is_oracle else UNDEFENDED
     clients = tuple(
         ClientVerdict(
             id=str(node),
             name=str(client),
             status="trusted" if trusted[client] else "removed",
             weight=weights[client],
-            **(kept if trusted[client] else POISONED).fields,
+            **(POISONED if not trusted[client] else PURGED if dropped[client] else whole).fields,
             examples=federation.sizes[client],
+            dropped=dropped[client] * trusted[client],
         )
         for client, node in enumerate(node_ids)
     )
     return Verdict(
         method=settings.defense, seed=settings.seed, rounds=0, threshold=0, clients=clients
     )
+
+
+def settled(verdict: Verdict) -> Verdict:
+    """The verdict on what remains. Given one with quarantines, a strategy would renew those."""
+    clients = tuple(
+        c.model_copy(update={"examples": c.examples - c.dropped, "dropped": 0})
+        for c in verdict.clients
+    )
+    return verdict.model_copy(update={"clients": clients})
 
 
 def renamed(verdict: Verdict, names: Mapping[str, str]) -> Verdict:

@@ -10,18 +10,18 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
 from flwr_robust.client.quarantine import Quarantine
-from flwr_robust.protocol.cleaning import Suspect
 from flwr_robust.data.node_data import NodeData, pick_device
 from flwr_robust.data.options import TrainingData
 from flwr_robust.data.pretrained import check_features, load_features
 from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.methods import METHODS, method_class
+from flwr_robust.methods import METHODS, method_class, resolve_method
 from flwr_robust.methods.base import Method
 from flwr_robust.offline.readers.clients import ClientFiles
 from flwr_robust.offline.readers.partitioners import EXAMPLE
 from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
+from flwr_robust.protocol.cleaning import Suspect
 from flwr_robust.schema import agree
 from flwr_robust.server.strategy import RobustFedAvg
 from flwr_robust.server.transport import MIN_NODES
@@ -68,6 +68,11 @@ def screen_clients(
 
     Return a verdict whose ids are their names, and the suspects of those that were cleaned.
     """
+    if clean and (screen_epsilon is not None or not resolve_method(method, private=False).cleans):
+        raise SettingsError(
+            "Only linear without a privacy budget can clean. "
+            "Drop --clean, or else --method and --screen-epsilon."
+        )
     if clients.central:
         raise SettingsError(
             "This is one data set, not yet split among clients. "

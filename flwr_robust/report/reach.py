@@ -4,6 +4,7 @@ from statistics import median_high
 
 from flwr_robust.verdict import (
     BLIND_SHARE,
+    CLEANED,
     DIFFERENT,
     UNJUDGED,
     ClientVerdict,
@@ -11,7 +12,7 @@ from flwr_robust.verdict import (
     unjudged_share,
 )
 
-NOTES = (UNJUDGED.code, DIFFERENT.code)
+NOTES = (CLEANED.code, UNJUDGED.code, DIFFERENT.code)
 """The codes of clients that train, but with a note beside their status."""
 
 

@@ -19,6 +19,8 @@ _ROWS = {
     "attack_accuracy": ("Attack accuracy", ".1%"),
     "poisoned_kept": ("Poisoned clients kept", ".1%"),
     "honest_kept": ("Honest clients kept", ".1%"),
+    "poisoned_samples_kept": ("Poisoned samples trained", ".1%"),
+    "clean_samples_kept": ("Clean samples trained", ".1%"),
     "screening_rounds": ("Screening rounds", ".0f"),
 }
 _HEADINGS = {"none": "undefended"}

@@ -28,6 +28,11 @@ from flwr_robust.verdict import Verdict
 
 S = TypeVar("S")
 
+LAPSED = (
+    "Node %s has samples in quarantine but gave no update, so it is screened again. It may have "
+    "restarted, changed its data, or trained without calling `cleaned`"
+)
+
 
 class Wrapper(Generic[S]):
     """A strategy behind a `Screener`. A subclass translates for one of Flower's APIs."""
@@ -199,8 +204,10 @@ class Wrapper(Generic[S]):
             return [None] * len(updates)
         if not training:
             return vet(updates, {})
-        self._screener.lapsed |= self._cleaning - {update.node for update in updates}
-        self._cleaning = set()
+        failed, self._cleaning = self._cleaning - {update.node for update in updates}, set()
+        self._screener.lapsed |= failed
+        for node in sorted(failed):
+            log(WARNING, LAPSED, node)
         may_train = self._screener.may_train
         updates = [
             u if may_train(u.node) else replace(u, flaw="it is not trusted") for u in updates

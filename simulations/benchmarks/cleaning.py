@@ -98,7 +98,9 @@ def ours(clients: list[ClientData], features: str | None) -> dict[str, np.ndarra
     dropped = []
     for said in sorted(verdict.clients, key=lambda client: int(client.name)):
         rows = [suspect.row for suspect in app.suspects[said.id]]
-        dropped.append(np.isin(np.arange(len(clients[int(said.name)].y)), rows) | (not said.trusted))
+        dropped.append(
+            np.isin(np.arange(len(clients[int(said.name)].y)), rows) | (not said.trusted)
+        )
     return {"flwr-robust": np.concatenate(dropped)}
 
 
@@ -151,7 +153,9 @@ def main() -> None:
     for name in options.tables:
         rows, target = PLANS[name]
         seeds = chosen.seeds(1 if name == "peers" else 5)
-        jobs = [(r, [job(r, s, name == "peers") for s in seeds]) for r in rows if chosen.includes(r)]
+        jobs = [
+            (r, [job(r, s, name == "peers") for s in seeds]) for r in rows if chosen.includes(r)
+        ]
         if options.shard:
             for run in [run for _, runs in jobs for run in runs][options.shard]:
                 run()

@@ -17,7 +17,10 @@ from flwr_robust import Verdict
 from flwr_robust.harness.engines import LocalGrid
 
 PAGE = (ROOT / "docs" / "adoption.md").read_text()
-DIFFS = dict(zip(APPS, re.findall(r"```diff\n(.*?)```", PAGE, re.DOTALL), strict=True))
+DIFFS, CLEANING_DIFFS = (
+    dict(zip(APPS, re.findall(r"```diff\n(.*?)```", page, re.DOTALL), strict=True))
+    for page in (PAGE, (ROOT / "docs" / "cleaning.md").read_text())
+)
 STRATEGIES = [
     (name, strategy)
     for name, block in zip(APPS, re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), strict=True)
@@ -27,9 +30,14 @@ NODES = 8
 
 
 def undo(name, folder):
-    """Take the documented diff out of a copy of the app, and return the lines that it changed."""
+    """Take the documented diffs out of the app's copy. Return the lines that adoption changed."""
+    revert(CLEANING_DIFFS[name], folder)
+    return revert(DIFFS[name], folder)
+
+
+def revert(diff, folder):
     changed = defaultdict(list)
-    parts = re.split(r"^--- a/clients/(.*)\n\+\+\+ .*\n", DIFFS[name], flags=re.MULTILINE)
+    parts = re.split(r"^--- a/clients/(.*)\n\+\+\+ .*\n", diff, flags=re.MULTILINE)
     for path, hunks in zip(parts[1::2], parts[2::2], strict=True):
         for hunk in hunks.split("@@\n")[1:]:
             lines = hunk.splitlines(keepends=True)

@@ -10,7 +10,7 @@ from flwr_robust import Verdict
 
 POISONED, KILLED, LATE = "site-0", "site-1", "site-5"
 STEADY = ("site-2", "site-3", "site-4")
-SCREENING = ["get_properties"] * 2
+SCREENING = ["get_properties"] * 4
 
 
 @pytest.mark.deployment
@@ -31,7 +31,7 @@ def test_poison_is_removed_a_death_is_survived_and_a_latecomer_is_admitted(name,
         deployment.connect(LATE)  # while round 1 waits for the dead node's heartbeat to lapse
         log = deployment.finish(run)
 
-    assert deployment.received(POISONED) == SCREENING
+    assert deployment.received(POISONED) == [*SCREENING, "get_properties"]  # and is asked to clean
     assert deployment.received(LATE) == [*SCREENING, "train"]
     for node in STEADY:
         assert deployment.received(node) == [*SCREENING, "train", "train"]

@@ -20,11 +20,12 @@ def test_detection_counts_clients_samples_and_weight():
     weights = np.ones(50)
     weights[np.flatnonzero(federation.poisoned)[:8]] = 0
     weights[np.flatnonzero(~federation.poisoned)[:2]] = 0
-    assert detection(federation, weights) == pytest.approx(
+    assert detection(federation, weights, {}) == pytest.approx(
         {
             "poisoned_kept": 0.2,
             "honest_kept": 0.95,
             "poisoned_samples_kept": 0.2,
+            "clean_samples_kept": (38 + 2 / 2) / (40 + 10 / 2),
             "poisoned_weight": 0.5 * 2 / 40,
         }
     )

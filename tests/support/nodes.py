@@ -14,7 +14,7 @@ from flwr.server.compat import start_grid
 from flwr.server.server import Server
 from sklearn.datasets import load_digits
 
-from flwr_robust import screenable
+from flwr_robust import cleaned, screenable
 from flwr_robust.harness.engines import LocalGrid
 
 
@@ -56,12 +56,15 @@ class Nodes(LocalGrid):
     """A Grid of screenable nodes of either API. Its attributes steer them, by partition number.
 
     `offline` nodes are not listed, `silent` ones never answer, `unwrapped` ones lack the wrapper,
-    `tamper[i]` changes node i's update, and `data[i]` may be an exception to raise.
+    `tamper[i]` changes node i's update, and `data[i]` may be an exception to raise. `careless` ones
+    do not call `cleaned`, and `restarted` ones lose their state before their next message.
     """
 
     def __init__(self, data, *, api="message", names=None, **options):
         self.data, self.api = list(data), api
         self.offline, self.silent, self.unwrapped, self.tamper = set(), set(), set(), {}
+        self.careless, self.restarted = set(), set()
+        self.trained_on = {}  # each partition's latest training data
         self.received = defaultdict(list)  # the partitions that got each type of message
         self.plain = plain = (
             self._message_app() if api == "message" else ClientApp(client_fn=self._client)
@@ -70,6 +73,9 @@ class Nodes(LocalGrid):
 
         def app(message, context):
             partition = context.node_config["partition-id"]
+            if partition in self.restarted:
+                self.restarted.remove(partition)
+                context.state.clear()
             self.received[message.metadata.message_type].append(partition)
             return (plain if partition in self.unwrapped else wrapped)(message, context)
 
@@ -116,8 +122,10 @@ class Nodes(LocalGrid):
         return data
 
     def _fit(self, context, arrays):
-        x, y = self.load(context)
-        tamper = self.tamper.get(context.node_config["partition-id"], lambda *update: update)
+        partition, data = context.node_config["partition-id"], self.load(context)
+        x, y = data if partition in self.careless else cleaned(context, data)
+        self.trained_on[partition] = x, y
+        tamper = self.tamper.get(partition, lambda *update: update)
         return tamper(descend(*arrays, x, y), len(y), {})
 
     def _message_app(self):

@@ -2,17 +2,18 @@
 
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr_robust import screenable
+from flwr_robust import cleaned, screenable
 
 from .task import accuracy, build_model, fit, test_loader, train_loader
 
 app = ClientApp()
-app = screenable(app, data=train_loader)
+app = screenable(app, data=train_loader, clean=True)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
     model, loader, config = build_model(context), train_loader(context), context.run_config
+    loader = cleaned(context, loader)
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     fit(model, loader, epochs=config["local-epochs"], learning_rate=config["learning-rate"])
     metrics = MetricRecord({"num-examples": len(loader.dataset)})

@@ -19,8 +19,7 @@ def build_model(context: Context) -> nn.Module:
 
 def train_loader(context: Context) -> DataLoader:
     (x, y), _ = load_data(context)
-    lone_sample = len(x) % 32 == 1  # BatchNorm cannot train on a batch of one
-    return DataLoader(StackDataset(img=x, label=y), 32, shuffle=True, drop_last=lone_sample)
+    return DataLoader(StackDataset(img=x, label=y), 32, shuffle=True)
 
 
 def test_loader(context: Context) -> DataLoader:
@@ -33,6 +32,8 @@ def fit(model: nn.Module, loader: DataLoader, *, epochs: int, learning_rate: flo
     optimizer = torch.optim.SGD(model.parameters(), lr=learning_rate)
     for _ in range(epochs):
         for batch in loader:
+            if len(batch["label"]) == 1:  # on which BatchNorm cannot train
+                continue
             optimizer.zero_grad()
             logits = model(batch["img"].to(DEVICE))
             nn.functional.cross_entropy(logits, batch["label"].to(DEVICE)).backward()

@@ -3,7 +3,7 @@
 from flwr.app import Context
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
-from flwr_robust import screenable
+from flwr_robust import cleaned, screenable
 
 from .data import load_data
 from .task import Model, fit, loss_and_accuracy
@@ -12,6 +12,7 @@ from .task import Model, fit, loss_and_accuracy
 class FlowerClient(NumPyClient):
     def __init__(self, context: Context) -> None:
         self.train, self.test = load_data(context)
+        self.train = cleaned(context, self.train)
         self.epochs = context.run_config["local-epochs"]
         self.learning_rate = context.run_config["learning-rate"]
 
@@ -29,4 +30,4 @@ def client_fn(context: Context) -> Client:
 
 
 app = ClientApp(client_fn=client_fn)
-app = screenable(app, data=lambda context: load_data(context)[0])
+app = screenable(app, data=lambda context: load_data(context)[0], clean=True)

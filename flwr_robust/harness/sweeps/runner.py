@@ -47,9 +47,11 @@ class Store:
 
     def screening(self, settings: Settings, screen: Callable[[], Screening]) -> Screening:
         """Screen once for all runs that differ only in how they train."""
+        if settings.drops_samples:  # a quarantine lives on its node
+            return screen()
         path = self._path("verdicts", settings.model_dump(exclude=_TRAINING_ONLY))
         if not path.exists():
-            verdict, traffic = screen()
+            verdict, traffic, _ = screen()
             write_json(path, {"verdict": verdict.model_dump(mode="json"), "traffic": traffic})
         with _reading(path):
             stored = _read(path)
@@ -76,11 +78,13 @@ class Store:
         return self.folder / kind / f"{digest[:24]}.json"
 
 
-def trusted_data_digest(federation: Federation, verdict: Verdict) -> str:
+def trusted_data_digest(federation: Federation, screening: Screening) -> str:
     """Equal for two runs if the same clients train, with the same weights and the same samples."""
     digest = hashlib.sha256(str(len(federation)).encode())
-    for client, weight in sorted((int(c.name), c.weight) for c in verdict.clients if c.trusted):
-        x, y, _ = federation[client]
+    trusted = sorted((int(c.name), c.weight) for c in screening.verdict.clients if c.trusted)
+    for client, weight in trusted:
+        dropped = [*screening.dropped.get(client, ())]
+        x, y = (np.delete(part, dropped, axis=0) for part in federation[client][:2])
         digest.update(f"{client} {weight:.12g}".encode() + x.tobytes() + y.tobytes())
     return digest.hexdigest()
 
@@ -123,7 +127,7 @@ def run_sweep(
 def _run(settings: Settings, runtime: Runtime, store: Store) -> Measures:
     with launched(settings, runtime) as simulation:
         screening = store.screening(settings, simulation.screen)
-        data = trusted_data_digest(simulation.federation, screening.verdict)
+        data = trusted_data_digest(simulation.federation, screening)
         causes = [data, _training_settings(settings)]
         training = store.training(causes, lambda: simulation.train(screening.verdict))
     measures = simulation.measure(screening, training)
@@ -136,7 +140,7 @@ def _training_settings(settings: Settings) -> dict[str, object]:
 
     A perfect verdict thus reuses the oracle's model, and the oracle's serves every attack.
     """
-    ignored = {*FederationSettings.model_fields, "features"} - {"dataset", "seed"}
+    ignored = {*FederationSettings.model_fields, "features", "clean"} - {"dataset", "seed"}
     if defenses.is_screened(settings):
         ignored |= {"defense", "alpha", "defense_options", "screen_epsilon", "screen_delta"}
     return settings.model_dump(exclude=ignored)

@@ -42,7 +42,8 @@ def content(inputs: Tensor) -> Tensor:
 def power(images: Tensor) -> Tensor:
     """Return sums over the images of the power in each band, of pixels, and of their squares."""
     totals = torch.stack([each.sum(dim=0) for each in (_spectrum(images) ** 2, images, images**2)])
-    return functional.adaptive_avg_pool3d(totals, power_shape(images.shape[1:])[1:])
+    _, colours, height, width = power_shape(images.shape[1:])
+    return functional.adaptive_avg_pool3d(totals, (colours, height, width))
 
 
 def texture(inputs: Tensor, usual_power: Tensor) -> Tensor:
@@ -65,7 +66,7 @@ def _amplified(images: Tensor, mean: Tensor, square: Tensor) -> Tensor:
     typical = spread.square().mean().sqrt()
     gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).relu()
     gain, mean = functional.interpolate(torch.stack([gain, mean])[None], images.shape[1:])[0]
-    return images + (gain * (images - mean)).clamp(-CEILING * typical, CEILING * typical)
+    return torch.clamp(gain * (images - mean), -CEILING * typical, CEILING * typical) + images
 
 
 def _columns(rows: Tensor) -> Tensor:

@@ -23,12 +23,18 @@ class Origins:
 
     prefix: str
     places: Array
+    taken: Array | None = None
+
+    @property
+    def rows(self) -> Array:
+        """Each sample's position in its client's own data, those left out included."""
+        return np.arange(len(self.places)) if self.taken is None else self.taken
 
     def __getitem__(self, sample: int) -> str:
         return f"{self.prefix}{self.places[sample]}"
 
     def take(self, indices: Array) -> Self:
-        return type(self)(self.prefix, self.places[indices])
+        return type(self)(self.prefix, self.places[indices], self.rows[indices])
 
     def __str__(self) -> str:
         return self.prefix + some(self.places)

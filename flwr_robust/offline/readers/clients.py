@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ class ClientFiles:
     data: dict[str, Arrays] = field(default_factory=dict)
     unfit: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    """What a table's features are called."""
     test: Arrays | None = None
     central: bool = False
     """Whether `data` holds one data set that is yet to be split."""
@@ -64,6 +66,7 @@ def read_clients(source: str, options: ReadOptions) -> ClientFiles:
         if len(samples) > MAX_CLIENTS:
             raise DataError(f"it has {len(samples):,} clients; the limit is {MAX_CLIENTS:,}")
         layout = _settle(samples, options, clients)
+        clients.columns = layout.headings if isinstance(layout, Columns) else []
         if central and central.test:
             clients.test = layout.encode(central.test)[0]
     except DataError as error:
@@ -103,7 +106,10 @@ def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict
     else:
         clients.central = True
         return {"the data": central.train}
-    return {name: central.train.take(indices) for name, indices in rows.items()}
+    parts = {name: central.train.take(indices) for name, indices in rows.items()}
+    return {
+        n: replace(part, origins=replace(part.origins, taken=None)) for n, part in parts.items()
+    }
 
 
 def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientFiles) -> Any:

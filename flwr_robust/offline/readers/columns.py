@@ -115,6 +115,15 @@ class Columns:
             c.key for c in self.columns for _ in range(len(c.categories) + (c.fill is not None))
         ]
 
+    @property
+    def headings(self) -> list[str]:
+        """Likewise, with the category that a feature stands for."""
+        return [
+            heading
+            for c in self.columns
+            for heading in [f"{c.key}: {w}" for w in c.categories] + [c.key] * (c.fill is not None)
+        ]
+
     def encode(self, table: Table) -> tuple[Arrays, list[str]]:
         if lacking := [column.key for column in self.columns if column.key not in table.index]:
             raise DataError(f"it lacks columns that most clients have: {some(lacking)}")

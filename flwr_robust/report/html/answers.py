@@ -9,8 +9,16 @@ from string import ascii_uppercase
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from flwr_robust.report.reach import blind_spot, reach
-from flwr_robust.verdict import BLIND_SPOT, DIFFERENT, EXCLUDED, UNJUDGED, ClientVerdict, Verdict
+from flwr_robust.report.reach import NOTES, blind_spot, reach
+from flwr_robust.verdict import (
+    BLIND_SPOT,
+    CLEANED,
+    DIFFERENT,
+    EXCLUDED,
+    UNJUDGED,
+    ClientVerdict,
+    Verdict,
+)
 
 Clients = Sequence[ClientVerdict]
 
@@ -60,9 +68,10 @@ class Answers:
         self.spared = [client for client in self.trusted if client.score > verdict.threshold > 0]
         """Those who stand out and yet train, because of a cap or an override."""
         passed = self.trusted[len(self.spared) :]
+        self.cleaned = [client for client in passed if client.code == CLEANED.code]
         self.unjudged = [client for client in passed if client.code == UNJUDGED.code]
         self.different = [client for client in passed if client.code == DIFFERENT.code]
-        self.ordinary = [c for c in passed if c.code not in (UNJUDGED.code, DIFFERENT.code)]
+        self.ordinary = [c for c in passed if c.code not in NOTES]
         self.blind_spot, self.reach = blind_spot(verdict), reach(verdict)
         self.warnings = [w for w in verdict.warnings if not (self.blind_spot and w == BLIND_SPOT)]
         """The headline tells of a blind spot."""
@@ -75,7 +84,7 @@ class Answers:
             return "alarm"
         if not self.screened:
             return "plain"
-        doubts = self.unusable, self.unscreened, self.unjudged, self.warnings
+        doubts = self.cleaned, self.unusable, self.unscreened, self.unjudged, self.warnings
         return "caution" if any(doubts) else "clear"
 
     @cached_property
@@ -103,6 +112,7 @@ class Answers:
         """Every client that needs attention."""
         others = (
             Group("Suspect, but still training", "spared", self.spared),
+            Group("Cleaned, and training", "cleaned", self.cleaned),
             Group("Unusable data" if self.screened else "Kept out", "unscored", self.unusable),
             Group("Excluded by the operator", "unscored", self.excluded),
             Group("Not screened", "unscored", self.unscreened),
@@ -114,7 +124,7 @@ class Answers:
     @cached_property
     def classes(self) -> list[tuple[str, int]]:
         """For each class, how many clients stood out in it."""
-        return Group("", "", [*self.suspects, *self.spared]).classes
+        return Group("", "", [*self.suspects, *self.spared, *self.cleaned]).classes
 
     def _sign(self, client: ClientVerdict) -> str:
         """Name how a client stands out: by its code, or else by the axis it is furthest along."""

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -18,6 +18,9 @@ from flwr_robust.report.html.answers import CLOSE, Answers
 from flwr_robust.report.html.saved import MEASURES, Run, Sweep
 from flwr_robust.report.reach import by_attention, status_of
 from flwr_robust.verdict import ClientVerdict, Verdict, printable
+
+if TYPE_CHECKING:
+    from flwr_robust.report.html.evidence import Evidence
 
 _PACKAGE = "flwr_robust.report.html"
 
@@ -51,7 +54,12 @@ def write_page(page: str, path: Path) -> Path:
 
 
 def verdict_page(
-    verdict: Verdict, *, title: str, run: Run | None = None, notes: Sequence[str] = ()
+    verdict: Verdict,
+    *,
+    title: str,
+    run: Run | None = None,
+    notes: Sequence[str] = (),
+    evidence: "Evidence | None" = None,
 ) -> str:
     """`run` adds the ground truth and training, and `notes` say how the data were read."""
     answers = Answers(verdict)
@@ -79,6 +87,7 @@ def verdict_page(
         answers=answers,
         run=run,
         notes=notes,
+        evidence=evidence,
         rows=rows,
         own_ids=any(client.name not in ("", client.id) for client in verdict.clients),
         charts=charts,
