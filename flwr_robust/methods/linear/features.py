@@ -41,9 +41,9 @@ def content(inputs: Tensor) -> Tensor:
 
 def power(images: Tensor) -> Tensor:
     """Return sums over the images of the power in each band, of pixels, and of their squares."""
-    totals = torch.stack([each.sum(dim=0) for each in (_spectrum(images) ** 2, images, images**2)])
     _, colours, height, width = power_shape(images.shape[1:])
-    return functional.adaptive_avg_pool3d(totals, (colours, height, width))
+    totals = (each.sum(0, keepdim=True) for each in (_spectrum(images) ** 2, images, images**2))
+    return torch.cat([functional.adaptive_avg_pool3d(t, (colours, height, width)) for t in totals])
 
 
 def texture(inputs: Tensor, usual_power: Tensor) -> Tensor:
