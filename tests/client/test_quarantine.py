@@ -70,10 +70,10 @@ def test_a_dataframe_keeps_its_index(screened_as_arrays):
 
 
 def test_a_hugging_face_dataset_keeps_its_format():
-    data = datasets.Dataset.from_dict({"x": X, "label": Y}).with_format("torch")
+    data = datasets.Dataset.from_dict({"x": X, "label": Y}).with_format("pandas")
     kept = cleaned(quarantined(data), data)
     assert isinstance(kept, datasets.Dataset)
-    assert kept[:]["x"][:, 0].tolist() == KEPT
+    assert kept[:].x.str[0].tolist() == KEPT
     assert len(data) == 20
 
 
