@@ -114,6 +114,8 @@ class Standard:
     """Each test's critical z for each class."""
     alone: dict[str, float]
     """Each test's critical z for a client that is the only one poisoned."""
+    clients: int
+    """How many set it."""
 
     @classmethod
     def fit(cls, tallies: Tallies, reference: Array, rate: float) -> tuple["Standard", Array]:
@@ -148,7 +150,7 @@ class Standard:
         others = (weights * (support.count - held)).sum(axis=0)
         wrong = ((weights * elsewhere).sum(axis=0) + 1) / (others + 1)
 
-        standard = cls(nulls, rivals, wrong, {}, {})
+        standard = cls(nulls, rivals, wrong, {}, {}, len(reference))
         evidence, caught = standard.evidence(tallies), np.zeros((len(tallies.counts), 1), bool)
         for name in TESTS:
             held, z, size = evidence[name]
@@ -203,19 +205,23 @@ class Standard:
         """Return the least share of each client's labels that would be caught if wrong, or NaN.
 
         That share is moved evenly to the other classes, in a client that is otherwise ordinary.
+        Its mean errs by sampling and as honest clients differ. Among m clients, it also draws the
+        standard after it by 1 / m of its excess.
         """
-        usual, counts = self.nulls["class"].mean, tallies.judged
+        usual, counts, overall = self.nulls["class"].mean, tallies.judged, self.nulls["labels"]
+        honest = overall.spread * overall.mean * (1 - overall.mean)
         others = np.maximum(np.count_nonzero(tallies.lessons, axis=1, keepdims=True) - 1, 1)
         arriving = (tallies.lessons > 0) * (counts.sum(axis=1, keepdims=True) - counts) / others
 
         def caught(share: Array) -> Array:
             right, wrong = (1 - share[:, None]) * counts, share[:, None] * arriving
-            total = right * usual + wrong * self.wrong
+            total = right * usual + wrong * (self.wrong - (self.wrong - usual) / self.clients)
             doubt = Scores.of(right + wrong, total, total)
             variance = _weights(doubt) ** 2 * doubt.mean * (1 - doubt.mean)
             error = np.sqrt((variance / np.maximum(doubt.count, 1e-9)).sum(axis=1, keepdims=True))
             worth = _worth(doubt.count, tallies.lessons)
-            unlucky = replace(doubt, count=worth, mean=doubt.mean - POWER_MARGIN * error)
+            margin = POWER_MARGIN * np.hypot(error, honest)
+            unlucky = replace(doubt, count=worth, mean=doubt.mean - margin)
             evidence = self.evidence(replace(tallies, counts=doubt.count, doubt=unlucky))
             passed = [
                 ((evidence[name][1] > self.alone[name]) & (evidence[name][2] > 1)).any(axis=1)
