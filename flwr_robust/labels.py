@@ -13,6 +13,8 @@ from flwr_robust.verdict import Reason
 
 MAX_LABELS = 10_000
 MISSING = "nan"
+BLANK = "(blank)"
+"""Stands for a target that marks nothing, such as an empty mask. It counts, but is not judged."""
 
 _BLANKS = frozenset({MISSING, "", "<NA>"})
 _MARKERS = frozenset({"-100", "255", "-1", "", "?", "na", "n/a", "<na>", "nan", "none", "null"})
@@ -44,6 +46,14 @@ def ignored_labels(held: Mapping[str, Collection[str]]) -> set[str]:
     return absurd | (markers & _BLANKS)
 
 
+def look_like_quantities(labels: Collection[str]) -> bool:
+    """Whether these are whole numbers that nobody would number classes with."""
+    if len(labels) < 5 or not all(map(_INTEGER.fullmatch, labels)):
+        return False
+    low, high = min(map(int, labels)), max(map(int, labels))
+    return len(labels) <= 0.6 * (high - low + 1) or (len(labels) > 10 and low not in (0, 1))
+
+
 def ordered(labels: Collection[str]) -> tuple[str, ...]:
     """Return numbers by value, then words."""
     numbers = {label for label in labels if _INTEGER.fullmatch(label)}
@@ -55,6 +65,7 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
 
     Rarity is not absurd: a class may belong to a single client.
     """
+    held = {node: rest for node, own in held.items() if (rest := set(own) - {BLANK})}
     holders = Counter(label for client in held.values() for label in client)
     numbers = {label: int(label) for label in holders if _INTEGER.fullmatch(label)}
     numeric = [

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from flwr_robust.labels import MAX_LABELS, ODD_LABELS, absurd_labels, ignored_la
 from flwr_robust.verdict import Reason
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Task: TypeAlias = Literal[
+    "classification", "regression", "multilabel", "segmentation", "generation"
+]
 
 MAX_LABEL_LENGTH = 200
 MAX_COLUMNS = 65_536
@@ -26,6 +29,18 @@ ABSURD_OVERALL = 50
 ABSURD_COLUMN = 1e4
 
 OTHER_SHAPE = Reason("other-shape", "Its samples are misshapen: {shape}, where most are {usual}.")
+OTHER_TASK = Reason(
+    "other-task",
+    "Its targets are {targets}, where most nodes' are {usual}; correct them, or name the task on "
+    "every node.",
+)
+_TARGETS = {
+    "classification": "classes",
+    "regression": "fractional, as for regression",
+    "multilabel": "sets of labels",
+    "segmentation": "masks",
+    "generation": "responses",
+}
 OTHER_FEATURES = Reason(
     "other-features",
     "Its `features` module differs from most nodes'; load the same weights on all.",
@@ -74,6 +89,8 @@ class Outline(Protocol):
     @property
     def embedding(self) -> str: ...
     @property
+    def task(self) -> Task: ...
+    @property
     def labels(self) -> tuple[str, ...]: ...
     @property
     def examples(self) -> int: ...
@@ -101,6 +118,9 @@ class Description:
     """Likewise, the record with each column's largest value."""
     ambiguous: bool = False
     """Whether its labels were taken from the second of more than two fields."""
+    task: Task = "classification"
+    """What its `labels` were made from. It is `guessed` unless the node's app names it."""
+    guessed: bool = False
 
     def __post_init__(self) -> None:
         _check_layout(self.shape, self.labels, self.mean, self.spread)
@@ -145,6 +165,7 @@ class Schema:
     embedding: str = ""
     per_sample: bool = False
     """Whether each sample is first scaled by its own values, for want of agreed scales."""
+    task: Task = "classification"
 
     def __post_init__(self) -> None:
         _check_layout(self.shape, self.labels, self.centre, self.scale)
@@ -153,7 +174,7 @@ class Schema:
 
     def misfit(self, client: Outline) -> Reason | None:
         """Return why a latecomer does not fit, if it does not."""
-        reason = _other_layout(client, self.shape, self.embedding)
+        reason = _other_layout(client, self.task, self.shape, self.embedding)
         if reason or not isinstance(client, Description):  # noisy outlines tell no more
             return reason
         strays = _label_misfits({"late": client}, self._majority)
@@ -177,7 +198,7 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Re
 
     The schema is made from the fitting clients alone, so a misfit has no part in it.
     """
-    shape, embedding, misfits = usual_layout(descriptions)
+    task, shape, embedding, misfits = usual_layout(descriptions)
 
     def fitting() -> dict[str, Description]:
         return {node: client for node, client in descriptions.items() if node not in misfits}
@@ -194,18 +215,24 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Re
     ignored = ignored_labels({node: client.labels for node, client in fitting().items()})
     classes = [set(client.labels) - ignored for client in clients]
     labels = vocabulary(classes, sum(client.examples for client in clients))
-    return Schema(shape, labels, *_scales(clients), embedding), misfits
+    return Schema(shape, labels, *_scales(clients), embedding, task=task), misfits
 
 
-def usual_layout(outlines: Mapping[str, Outline]) -> tuple[tuple[int, ...], str, dict[str, Reason]]:
-    """Return the commonest shape and embedding, and a reason for each client that differs."""
-    layouts = Counter((client.shape, client.embedding) for client in outlines.values())
-    shape, embedding = max(sorted(layouts), key=layouts.__getitem__)
-    reasons = {node: _other_layout(client, shape, embedding) for node, client in outlines.items()}
-    return shape, embedding, {node: reason for node, reason in reasons.items() if reason}
+def usual_layout(
+    outlines: Mapping[str, Outline],
+) -> tuple[Task, tuple[int, ...], str, dict[str, Reason]]:
+    """Return the commonest task, shape and embedding, and a reason for each client that differs."""
+    layouts = Counter((client.task, client.shape, client.embedding) for client in outlines.values())
+    usual = max(sorted(layouts), key=layouts.__getitem__)
+    reasons = {node: _other_layout(client, *usual) for node, client in outlines.items()}
+    return *usual, {node: reason for node, reason in reasons.items() if reason}
 
 
-def _other_layout(client: Outline, shape: tuple[int, ...], embedding: str) -> Reason | None:
+def _other_layout(
+    client: Outline, task: Task, shape: tuple[int, ...], embedding: str
+) -> Reason | None:
+    if client.task != task:
+        return OTHER_TASK.of(targets=_TARGETS[client.task], usual=_TARGETS[task])
     if client.shape != shape:
         return OTHER_SHAPE.of(shape=client.shape, usual=shape)
     if client.embedding != embedding:
@@ -249,7 +276,7 @@ def vocabulary(held: Iterable[Collection[str]], examples: int) -> tuple[str, ...
     if len(labels) > MAX_LABELS or len(labels) > max(10, 0.95 * examples):
         raise DataError(
             f"{examples:,} samples have {len(labels):,} different labels, like a regression "
-            f"target; bin them into classes, {MAX_LABELS:,} at most"
+            f"target; name the task, or bin them into classes, {MAX_LABELS:,} at most"
         )
     return ordered(labels)
 

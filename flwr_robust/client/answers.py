@@ -4,16 +4,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from logging import ERROR
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from flwr.common import log
 
 from flwr_robust.client.quarantine import Cleaner
+from flwr_robust.data.embedding import load_features
+from flwr_robust.data.node_data import NodeData, node_device
 from flwr_robust.data.options import ClientOptions, Node
+from flwr_robust.data.records import is_addressable
+from flwr_robust.data.sources import is_separable, rereadable
 from flwr_robust.errors import DataError, ScreeningError, explain
 from flwr_robust.methods import find_answers
 from flwr_robust.methods.base import CleaningAnswers
 from flwr_robust.privacy.accounting import Ledger, cost_of
+from flwr_robust.privacy.noise import Noise
 from flwr_robust.privacy.public_schema import LABEL_RANGE
 from flwr_robust.protocol.cleaning import Cleaning
 from flwr_robust.protocol.describe import (
@@ -31,9 +36,6 @@ from flwr_robust.protocol.wire import (
     decode,
     encode,
 )
-
-if TYPE_CHECKING:
-    from flwr_robust.data.node_data import NodeData
 
 _INTRODUCTIONS: dict[object, type[Request[Any]]] = {
     request.__name__: request for request in (Describe, DescribePrivately)
@@ -81,6 +83,8 @@ def _objection(
 ) -> str | None:
     """Return why the node's privacy forbids this kind of request, if it does."""
     release = request.release
+    if protected and options.task not in (None, "classification"):
+        return f"private screening is for classification, not {options.task}; drop screen_epsilon"
     if ledger:
         return None if protected else "it has a privacy budget; set screen_epsilon on the server"
     if options.allow_unprotected:
@@ -109,18 +113,22 @@ def _answer(
     protected: bool,
 ) -> Payload:
     """The only way from a node's data to the server. No `protected` failure leaves in words."""
-    # A SuperNode starts a process for each message, and training may have no use for torch.
-    from flwr_robust.data.node_data import NodeData, pick_device
-    from flwr_robust.data.pretrained import load_features
-    from flwr_robust.data.sources import is_separable
-
-    device, features = pick_device(options.device), load_features(options.features)
+    features = load_features(options.features)
+    if options.device not in ("auto", "cpu"):
+        node_device(options.device)  # a wrong name is no secret
     least = 1 if protected else options.min_class_count  # or one sample could reveal several
     release = request.release
     try:
         with _discreetly(protected):
             data = NodeData(
-                node.load(), device, features, options.columns, least, options.batch_size
+                rereadable(node.load()),
+                node_device(options.device),  # after loading, which may have imported torch
+                features,
+                options.columns,
+                least,
+                options.batch_size,
+                task=options.task,
+                inputs=options.inputs,
             )
             if protected and not is_separable(data.data):
                 return _declined(node, INSEPARABLE)
@@ -134,26 +142,24 @@ def _answer(
         return encode(Refusal(name=node.name, reason=explain(error)[:1000]))
 
 
-def _quarantined(request: Request[Any], data: "NodeData", cleaner: Cleaner) -> "NodeData":
+def _quarantined(request: Request[Any], data: NodeData, cleaner: Cleaner) -> NodeData:
     """Update the quarantine as the request asks, and return the data that remain."""
-    from flwr_robust.data.records import is_addressable
 
-    def remainder() -> "NodeData":
+    def remainder() -> NodeData:
         return replace(data, skipped=cleaner.skipped(data.data), dropped=cleaner.count)
 
     if isinstance(request, Describe):
         cleaner.quarantine = None
-        if request.clean and is_addressable(data.data):
-            cleaner.add(data.data, data.columns, [])
-    elif isinstance(request, Cleaning) and is_addressable(data.data):
+        if request.clean and is_addressable(data.data, data.columns):
+            cleaner.add(data.data, data.columns, [], data.found_task)
+    elif isinstance(request, Cleaning) and is_addressable(data.data, data.columns):
         answers = cast(CleaningAnswers, find_answers(type(request).__name__)[1])
-        cleaner.add(data.data, data.columns, answers.suspects(request, remainder()))
+        suspects = answers.suspects(request, remainder())
+        cleaner.add(data.data, data.columns, suspects, data.found_task)
     return remainder()
 
 
-def _reply(request: Request[Any], node: Node, options: ClientOptions, data: "NodeData") -> Packet:
-    from flwr_robust.privacy.noise import Noise
-
+def _reply(request: Request[Any], node: Node, options: ClientOptions, data: NodeData) -> Packet:
     noise = Noise(request.release.sigma, node.entropy) if request.release else None
     if isinstance(request, Describe):
         if noise:

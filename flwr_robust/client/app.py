@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +11,10 @@ from flwr.clientapp import ClientApp
 from flwr_robust._flower import has_privacy_mods, lifespan
 from flwr_robust.client.answers import respond
 from flwr_robust.client.quarantine import Cleaner, enforced
-from flwr_robust.data.options import ClientOptions, Columns, Node, TrainingData
+from flwr_robust.data.options import ClientOptions, Columns, Features, Inputs, Node, TrainingData
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
+from flwr_robust.schema import Task
 
 if TYPE_CHECKING:
     import torch
@@ -26,7 +26,9 @@ def screenable(
     app: ClientApp,
     *,
     data: Callable[[Context], TrainingData],
-    features: torch.nn.Module | str | os.PathLike[str] | None = None,
+    task: Task | None = None,
+    inputs: Inputs | None = None,
+    features: Features | None = None,
     discriminator: NetworkFactory | None = None,
     columns: Columns | None = None,
     clean: bool = False,
@@ -41,9 +43,14 @@ def screenable(
 
     Args:
         app: A ClientApp of either API.
-        data: Returns the node's training data: arrays `(x, y)`, a Dataset or a DataLoader.
-        features: Embeds inputs before screening, the same on every node: a frozen module, or the
-            name or folder of a pretrained image model, such as `timm/resnet18.a1_in1k`.
+        data: Returns the node's training data: arrays `(x, y)`, a DataFrame, a Dataset, a
+            DataLoader or an iterable of batches.
+        task: `classification`, `regression`, `multilabel`, `segmentation` or `generation`.
+            Without it, whole numbers and words are classes, and other targets say what they are.
+        inputs: Reads arrays as `text` (token ids), `series` (such as audio), or `images` of any
+            size. Strings, and records that vary in size, need none.
+        features: Embeds inputs before screening, the same on every node: a function, a module, or
+            the name or folder of a pretrained model, such as `timm/resnet18.a1_in1k`.
         discriminator: For `neural` and `paper`, builds the network from `(shape, outputs)`.
         columns: The keys of the input and the label in dicts, or their positions in tuples.
         clean: Lets the node set its poisoned samples aside, in place of being removed. It must
@@ -56,6 +63,8 @@ def screenable(
     if not callable(data):
         raise SettingsError("`data` must be a function from the node's Context to its data")
     options = ClientOptions(
+        task=task,
+        inputs=inputs,
         features=features,
         discriminator=discriminator,
         columns=columns,

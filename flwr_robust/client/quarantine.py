@@ -7,20 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from flwr.app import ConfigRecord, Context, Message, MessageType
 
+from flwr_robust.data import records
 from flwr_robust.data.options import Columns, TrainingData
+from flwr_robust.data.records import Records, label_order, without
 from flwr_robust.errors import DataError, ScreeningError
 from flwr_robust.files import atomic_path
 from flwr_robust.protocol.cleaning import DROPPED_KEY, MOST_DROPPED, Suspect
 from flwr_robust.protocol.wire import Packet, pack, unpack
-from flwr_robust.schema import Array
-
-if TYPE_CHECKING:
-    from flwr_robust.data.records import Records
+from flwr_robust.schema import Array, Task
 
 T = TypeVar("T")
 
@@ -55,8 +54,6 @@ def cleaned(context: Context, data: T) -> T:
     """
     if (quarantine := Quarantine.held(context)) is None:
         return data
-    from flwr_robust.data.records import without  # which loads torch
-
     kept: T = without(data, quarantine.locate(data))
     context.state.pop(_AWAITED, None)
     return kept
@@ -82,8 +79,6 @@ class Quarantine(Packet):
         suspects: Sequence[Suspect],
     ) -> Quarantine:
         """`found` are the records of `data`."""
-        from flwr_robust.data.records import label_order
-
         ranks = np.searchsorted(found.positions, sorted(suspect.row for suspect in suspects))
         return cls(
             suspects=tuple(sorted(suspects, key=lambda suspect: -suspect.score)),
@@ -115,13 +110,11 @@ class Quarantine(Packet):
         Records that read the same each time are found by their digests, in any order. Augmented
         ones, and another form of the same data, go by position if their labels' order is the same.
         """
-        from flwr_robust.data import records
-
         other_form = type(data).__name__ != self.kind
         if other_form and (columns := records.table_columns(data)) is not None:
             if self.order in map(records.label_order, columns):
                 return self.ranks
-        elif records.is_addressable(data):
+        elif records.is_addressable(data, self.columns):
             found = records.Records.of(data, self.columns)
             if found.content == self.content:
                 return np.array([suspect.row for suspect in self.moved_to(found)])
@@ -161,13 +154,20 @@ class Cleaner:
         """Return the positions that screening must pass over."""
         return frozenset(self.quarantine.locate(data).tolist() if self.quarantine else ())
 
-    def add(self, data: TrainingData, columns: Columns | None, new: Sequence[Suspect]) -> None:
+    def add(
+        self,
+        data: TrainingData,
+        columns: Columns | None,
+        new: Sequence[Suspect],
+        task: Task = "classification",
+    ) -> None:
         """Set these aside, and any record that is broken, unless that makes too many."""
-        from flwr_robust.data.records import Records
-
         found = Records.of(data, columns)
-        rows = zip(found.positions.tolist(), found.labels, found.broken, strict=True)
-        suspects = [Suspect(row, 1.0, label) for row, label, broken in rows if broken]
+        labels = dict(zip(found.positions.tolist(), found.labels, strict=True))
+        broken = found.broken | (found.unclassed & (task == "classification"))
+        suspects = [Suspect(row, 1.0, labels[row]) for row in found.positions[broken].tolist()]
+        if task != "classification":  # whose classes would mean nothing to the site
+            new = [replace(each, label=labels[each.row], likelier_label="") for each in new]
         if self.quarantine:  # whose rows differ if the data come in another order this time
             suspects += self.quarantine.moved_to(found)
         suspects += new

@@ -1,5 +1,6 @@
 """Finding the files of a pretrained model, in a folder or on the Hugging Face Hub."""
 
+import hashlib
 import json
 from contextlib import suppress
 from importlib.util import find_spec
@@ -8,9 +9,10 @@ from typing import Any
 
 from flwr_robust.errors import SettingsError, explain
 
-CONFIG, PREPROCESSOR, WEIGHTS = FILES = (
+CONFIG, PREPROCESSOR, TOKENIZER, WEIGHTS = FILES = (
     "config.json",
     "preprocessor_config.json",
+    "tokenizer.json",
     "model.safetensors",
 )
 """All that is ever fetched: neither code nor pickles."""
@@ -35,6 +37,38 @@ def find_model(name: str) -> Path:
 def library_of(folder: Path) -> str:
     """Return the name of the library that saved the model."""
     return "timm" if "architecture" in read_json(folder / CONFIG) else "transformers"
+
+
+def is_text_model(folder: Path) -> bool:
+    config = read_json(folder / CONFIG)
+    return "vocab_size" in config and not config.keys() & {"image_size", "vision_config"}
+
+
+def digest_of(folder: Path, recipe: int) -> str:
+    digest = hashlib.sha256(str(recipe).encode())
+    names = TOKENIZER if is_text_model(folder) else PREPROCESSOR
+    for path in filter(Path.exists, (folder / name for name in (CONFIG, names, WEIGHTS))):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def from_transformers(folder: Path) -> Any:
+    """Return the model without its head."""
+    from transformers import AutoModel
+
+    model, loading = AutoModel.from_pretrained(
+        folder,
+        use_safetensors=True,
+        trust_remote_code=False,
+        attn_implementation="eager",  # a config could otherwise name a kernel to download
+        local_files_only=True,
+        output_loading_info=True,
+    )
+    # A classifier's file has no pooler, so that would be random, and is never used.
+    if missing := [key for key in loading["missing_keys"] if "pooler" not in key]:
+        raise ValueError(f"its file lacks {min(missing)}")
+    return model
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -62,13 +96,14 @@ def _download(name: str) -> Path:
         ) from error
     library = library_of(folder)
     _require(library)
-    for file in (WEIGHTS,) if library == "timm" else (PREPROCESSOR, WEIGHTS):
+    preparation = TOKENIZER if is_text_model(folder) else PREPROCESSOR
+    for file in (WEIGHTS,) if library == "timm" else (preparation, WEIGHTS):
         try:
             fetch(file, revision=folder.name)
         except Exception as error:
             raise SettingsError(
                 f"Cannot fetch {file} of the features {name!r} ({explain(error)[:60]}). "
-                f"Name an image model with safetensors weights, such as {EXAMPLE}."
+                f"Name a model with safetensors weights, such as {EXAMPLE}."
             ) from error
     return folder
 

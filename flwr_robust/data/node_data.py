@@ -1,32 +1,40 @@
 """A client's training data, as screening sees them."""
 
-import hashlib
+from __future__ import annotations
+
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
-from torch.nn.functional import layer_norm
 
+from flwr_robust.data.arrays import Device, Values, as_type, device_of, library, to_device
 from flwr_robust.data.batch import Batch
+from flwr_robust.data.embedding import Embedding
+from flwr_robust.data.inputs import Kind, encode, kind_of
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.outline import describe
-from flwr_robust.data.pretrained import Pretrained
 from flwr_robust.data.separate import embed_separately
-from flwr_robust.data.sources import Unreadable, read, read_strictly
+from flwr_robust.data.sources import Unreadable, read
+from flwr_robust.data.tasks import Adapter, adapter, infer_task
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.labels import is_marker
+from flwr_robust.labels import BLANK, is_marker
 from flwr_robust.privacy.public_schema import NoisyOutline
-from flwr_robust.schema import Array, Description, Schema
+from flwr_robust.schema import Array, Description, Schema, Task
 
-Batches: TypeAlias = Iterable[tuple[torch.Tensor, torch.Tensor]]
+if TYPE_CHECKING:
+    import torch
+
+Batches: TypeAlias = Iterable[tuple[Values, Values]]
 """Standardised inputs and class indices."""
 
 CLIP = 8.0
 """Standardised values are cut off here, so that magnitude buys a sample no influence."""
+_GLANCE = 64
+"""The first records, which show what the task and the inputs are."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,8 @@ class NodeData:
     """Reads each record of `data` once, in index order, in minibatches so that any size fits."""
 
     data: TrainingData
-    device: torch.device
-    features: torch.nn.Module | None = None
+    device: Device
+    features: Callable[..., Any] | None = None
     columns: Columns | None = None
     min_class_count: int = 1
     batch_size: int = 256
@@ -43,13 +51,16 @@ class NodeData:
     """The positions of records in quarantine. Private requests, which never clean, ignore it."""
     dropped: int = 0
     """The size of that quarantine. Exact copies of its records are skipped too."""
+    task: Task | None = None
+    inputs: Kind | None = None
 
     def describe(self) -> Description:
         """Return the outline of the data, in one pass."""
-        embedded = ((batch, self._embed(batch.inputs)) for batch in self._shown())
-        return describe(embedded, self.embedding)
+        embedded = ((batch, self._embed(batch)) for batch in self._shown())
+        outline = describe(embedded, self.embedding)
+        return replace(outline, task=self.found_task, guessed=self.task is None)
 
-    def batches(self, schema: Schema) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def batches(self, schema: Schema) -> Iterator[tuple[Values, Values]]:
         """Yield standardised float32 inputs and class indices, on the device.
 
         Images come as (samples, channels, height, width), and tables as (samples, columns).
@@ -57,20 +68,24 @@ class NodeData:
         """
         return ((inputs, classes) for _, inputs, classes in self.positioned(schema))
 
-    def positioned(self, schema: Schema) -> Iterator[tuple[Array, torch.Tensor, torch.Tensor]]:
+    def positioned(self, schema: Schema) -> Iterator[tuple[Array, Values, Values]]:
         """Yield `batches`, each after its samples' indices in the user's arrays or dataset."""
         index = {label: position for position, label in enumerate(schema.labels)}
+        if schema.task == "regression":  # a target is set against the node's own, and so are these
+            schema = replace(schema, centre=self._centre)
         for whole in self._shown():
-            batch = whole.only([label in index or not is_marker(label) for label in whole.labels])
+            batch = whole.only(
+                [each != BLANK and (each in index or not is_marker(each)) for each in whole.labels]
+            )
             if not batch.labels:
                 continue
-            inputs = self._embed(batch.inputs)
+            inputs = to_device(self._embed(batch), self.device)
             if inputs.shape[1:] != schema.shape or not index.keys() >= set(batch.labels):
                 raise DataError("the data changed during screening; keep them fixed until it ends")
-            classes = torch.tensor([index[label] for label in batch.labels], device=self.device)
-            yield batch.positions, standardise(inputs.to(self.device), schema), classes
+            classes = to_device(np.array([index[label] for label in batch.labels]), self.device)
+            yield batch.positions, standardise(inputs, schema), classes
 
-    def lenient_batches(self, schema: Schema) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def lenient_batches(self, schema: Schema) -> Iterator[tuple[Values, Values]]:
         """Like `batches`, but no record can affect another or cause an error, which would show.
 
         Non-finite values are zero. A record that is unreadable or misshapen, or whose label is
@@ -78,9 +93,7 @@ class NodeData:
         """
         return ((inputs, classes) for _, inputs, classes in self.lenient_positioned(schema))
 
-    def lenient_positioned(
-        self, schema: Schema
-    ) -> Iterator[tuple[Array, torch.Tensor, torch.Tensor]]:
+    def lenient_positioned(self, schema: Schema) -> Iterator[tuple[Array, Values, Values]]:
         """Yield `lenient_batches`, each after its samples' indices."""
         index = {label: position for position, label in enumerate(schema.labels)}
         for batch in self._separate():
@@ -88,12 +101,12 @@ class NodeData:
             if isinstance(batch, Batch) and batch.inputs.shape[1:] == schema.shape:
                 inputs, labels = batch.inputs, [index.get(label, -1) for label in batch.labels]
             else:
-                inputs, labels = torch.zeros(len(positions), *schema.shape), [-1] * len(positions)
-            values = inputs.to(self.device).double().nan_to_num(0, 0, 0)
-            if schema.per_sample:
-                values = layer_norm(values, schema.shape, eps=1e-30).nan_to_num(0, 0, 0)
-            classes = torch.tensor(labels, device=self.device)
-            yield positions, standardise(values, schema).nan_to_num(0), classes
+                inputs, labels = np.zeros((len(positions), *schema.shape)), [-1] * len(positions)
+            with np.errstate(all="ignore"):
+                values = _finite(as_type(to_device(inputs, self.device), "float64"))
+                values = _finite(_own_scale(values)) if schema.per_sample else values
+                values = _finite(standardise(values, schema))
+            yield positions, values, to_device(np.array(labels), self.device)
 
     def count_labels(self, size: int) -> NoisyOutline:
         """Return the layout of most records and, still exact, the counts of labels below `size`."""
@@ -113,73 +126,148 @@ class NodeData:
 
     @property
     def embedding(self) -> str:
-        """Identifies `features` by its weights: clients with different ones cannot be compared."""
-        if self.features is None:
-            return ""
-        if isinstance(self.features, Pretrained):
-            return self.features.digest
-        digest = hashlib.sha256()
-        for tensor in (*self.features.parameters(), *self.features.buffers()):
-            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
-        return digest.hexdigest()[:16]
+        return self._embedding.digest if self._embedding else ""
+
+    @cached_property
+    def found_task(self) -> Task:
+        return self.task or infer_task(self._first)
+
+    @cached_property
+    def _first(self) -> list[Batch]:
+        first: list[Batch] = []
+        for batch in self._readable(_GLANCE):
+            first.append(batch)
+            if sum(len(each.labels) for each in first) >= _GLANCE:
+                break
+        return first
+
+    @cached_property
+    def _kind(self) -> Kind:
+        """Of the inputs once the task's adapter has read them."""
+        if self.found_task not in ("segmentation", "generation"):
+            return self.inputs or kind_of(self._first)
+        if self.features is not None:
+            raise SettingsError(f"{self.found_task} has features of its own; drop `features`")
+        return "arrays"
+
+    @cached_property
+    def _adapt(self) -> Adapter:
+        """It sees the quarantined records too, so that cleaning changes no other record."""
+        return adapter(self.found_task, self._readable(self.batch_size))
+
+    @cached_property
+    def _embedding(self) -> Embedding | None:
+        return None if self.features is None else Embedding(self.features, self.device)
+
+    @cached_property
+    def _centre(self) -> Array:
+        return self.describe().mean
+
+    def _readable(self, batch_size: int) -> Iterator[Batch]:
+        records = read(self.data, batch_size, self.columns)
+        return (batch for batch in records if isinstance(batch, Batch) and batch.labels)
+
+    def _strictly(self) -> Iterator[Batch]:
+        """Yield every record but the skipped, or raise an error that names the first unusable."""
+        for batch in read(self.data, self.batch_size, self.columns):
+            if isinstance(batch, Unreadable):
+                if batch.position in self.skipped:
+                    continue
+                raise batch.refusal() from batch.error
+            kept = batch.only([row not in self.skipped for row in batch.positions.tolist()])
+            kept = self._adapt(kept) if kept.labels else kept
+            for row, flaw in kept.flaws.items():
+                hint = ", or pass `columns` if the second field is no label" * kept.ambiguous
+                raise DataError(f"in record {kept.positions[row]}, {flaw}{hint}")
+            yield from _by_shape(kept) if self._kind == "arrays" else [kept]
 
     def _shown(self) -> Iterator[Batch]:
         """Yield the records that `min_class_count` does not withhold."""
-        empty = True
-        for batch in read_strictly(self.data, self.batch_size, self.columns, self.skipped):
+        labels: set[str] = set()
+        for batch in self._strictly():
             if self.min_class_count > 1:
                 batch = batch.only([label in self._shown_labels for label in batch.labels])
             if batch.labels:
-                empty = False
+                labels.update(batch.labels)
                 yield batch
-        if empty and self.min_class_count > 1:
+        if not labels and self.min_class_count > 1:
             raise DataError(
                 f"no class has {self.min_class_count} samples; add data or lower min_class_count"
             )
-        if empty:
-            raise DataError("the data are empty")
+        if labels <= {BLANK}:
+            raise DataError("no target marks anything" if labels else "the data are empty")
 
     @cached_property
     def _shown_labels(self) -> set[str]:
-        batches = read_strictly(self.data, self.batch_size, self.columns, self.skipped)
-        counts = Counter(label for batch in batches for label in batch.labels)
+        counts = Counter(label for batch in self._strictly() for label in batch.labels)
         return {label for label, count in counts.items() if count >= self.min_class_count}
 
     def _separate(self) -> Iterator[Batch | Unreadable]:
+        """Nothing is inferred from the records together, and a function sees one at a time."""
+
+        def embed(batch: Batch) -> Values:
+            is_text = batch.attended is not None or not batch.is_numeric
+            return self._embed(batch, self.inputs or ("text" if is_text else "arrays"))
+
         records = read(self.data, self.batch_size, self.columns, separately=True)
-        batches = embed_separately(records, self._embed, self.batch_size)
+        alone = self._embedding is not None and not self._embedding.is_module
+        batches = embed_separately(records, embed, 1 if alone else self.batch_size)
         if (first := next(batches, None)) is None:
             raise DataError("the data are empty")
         yield first
         yield from batches
 
-    def _embed(self, inputs: torch.Tensor) -> torch.Tensor:
-        if self.features is None:
-            return inputs
-        module = self.features.to(self.device).eval()
-        if inputs.dtype == torch.float64:  # NumPy's default, which few modules take
-            inputs = inputs.to(next((p.dtype for p in module.parameters()), torch.float32))
-        with torch.no_grad():
-            embedded: torch.Tensor = module(inputs.to(self.device))
-        return embedded.reshape(len(inputs), -1)
+    def _embed(self, batch: Batch, kind: Kind | None = None) -> Values:
+        return (self._embedding or encode)(batch, kind or self._kind)
 
 
-def standardise(inputs: torch.Tensor, schema: Schema) -> torch.Tensor:
+def _by_shape(batch: Batch) -> Iterator[Batch]:
+    """Part a batch whose inputs differ in shape, so that an error can name the odd one."""
+    if batch.is_numeric:
+        yield batch
+        return
+    for row, given in enumerate(batch.each_input()):
+        if isinstance(given, str):
+            raise DataError(f"record {batch.positions[row]} is text among numbers; correct it")
+        yield replace(batch.only([i == row for i in range(len(batch.labels))]), inputs=given[None])
+
+
+def standardise(inputs: Values, schema: Schema) -> Values:
     """Scale and clip a batch by the schema, and put images' channels first."""
     if inputs.ndim == 2:  # in double precision, since a column's offset can dwarf its spread
         centre, scale = (
-            torch.tensor(a, device=inputs.device) for a in (schema.centre, schema.scale)
+            to_device(array, device_of(inputs)) for array in (schema.centre, schema.scale)
         )
-        return torch.clamp((inputs.double() - centre) / scale, -CLIP, CLIP).float()
-    images = torch.clamp((inputs.float() - schema.centre.item()) / schema.scale.item(), -CLIP, CLIP)
+        return as_type(((as_type(inputs, "float64") - centre) / scale).clip(-CLIP, CLIP), "float32")
+    images = (as_type(inputs, "float32") - schema.centre.item()) / schema.scale.item()
+    images = images.clip(-CLIP, CLIP)
     if images.ndim == 3:
         return images[:, None]
     channels_last = images.shape[3] < images.shape[1]
-    return images.permute(0, 3, 1, 2) if channels_last else images
+    return library(images).moveaxis(images, 3, 1) if channels_last else images
+
+
+def _own_scale(values: Values) -> Values:
+    axes = tuple(range(1, values.ndim))
+    centred = values - values.mean(axis=axes, keepdims=True)
+    return centred / ((centred**2).mean(axis=axes, keepdims=True) + 1e-30) ** 0.5
+
+
+def _finite(values: Values) -> Values:
+    return library(values).nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def node_device(device: str | torch.device) -> Device:
+    """Return None, for NumPy, unless a GPU is named or something else has loaded torch."""
+    return (
+        None if device in ("auto", "cpu") and not sys.modules.get("torch") else pick_device(device)
+    )
 
 
 def pick_device(device: str | torch.device = "auto") -> torch.device:
     """Return the named device. `auto` is the GPU where there is one."""
+    import torch
+
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

@@ -5,15 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from flwr_robust.errors import SettingsError
+from flwr_robust.schema import Task
 
 if TYPE_CHECKING:
     import torch
 
 TrainingData: TypeAlias = Any
-"""A pair of arrays (x, y), a DataFrame, a Dataset or a DataLoader. Batches are tuples or dicts."""
+"""A pair (x, y), a DataFrame, a Dataset, a DataLoader or an iterable of batches."""
+
+Features: TypeAlias = Callable[..., Any] | str | os.PathLike[str]
+"""Embeds a batch of inputs, or is the name or folder of a pretrained model that does."""
+
+Inputs: TypeAlias = Literal["text", "series", "images"]
+"""What arrays hold, where their shape does not say so."""
 
 NetworkFactory: TypeAlias = "Callable[[tuple[int, ...], int], torch.nn.Module]"
 """Builds a network from the shape of one input and the number of outputs."""
@@ -42,7 +49,9 @@ class Node:
 class ClientOptions:
     """See `screenable`."""
 
-    features: torch.nn.Module | str | os.PathLike[str] | None = None
+    task: Task | None = None
+    inputs: Inputs | None = None
+    features: Features | None = None
     discriminator: NetworkFactory | None = None
     columns: Columns | None = None
     min_class_count: int = 1
@@ -52,6 +61,9 @@ class ClientOptions:
     device: str | torch.device = "auto"
 
     def __post_init__(self) -> None:
+        for name, kinds in (("task", get_args(Task)), ("inputs", get_args(Inputs))):
+            if (value := getattr(self, name)) not in (None, *kinds):
+                raise SettingsError(f"unknown {name} {value!r}; choose from {', '.join(kinds)}")
         if self.min_class_count < 1 or self.batch_size < 1:
             raise SettingsError("min_class_count and batch_size must be at least 1")
         if hasattr(self.discriminator, "state_dict") and not isinstance(self.discriminator, type):

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
-import torch
 
+from flwr_robust.data.arrays import Values, to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.errors import DataError
 from flwr_robust.labels import MAX_LABELS
@@ -19,7 +19,7 @@ from flwr_robust.schema import (
 )
 
 
-def describe(batches: Iterable[tuple[Batch, torch.Tensor]], embedding: str) -> Description:
+def describe(batches: Iterable[tuple[Batch, Values]], embedding: str) -> Description:
     """Return the outline of one or more batches, each with its inputs after `features`."""
     counts: Counter[str] = Counter()
     checksums: Counter[str] = Counter()
@@ -35,7 +35,8 @@ def describe(batches: Iterable[tuple[Batch, torch.Tensor]], embedding: str) -> D
                 f"{tuple(inputs.shape[1:])}, but record {min(firsts.values())} is {shape}; "
                 "give all one shape"
             )
-        records = zip(batch.labels, batch.positions.tolist(), _checksums(batch.inputs), strict=True)
+        sums = _checksums(to_numpy(batch.inputs if batch.is_numeric else inputs))
+        records = zip(batch.labels, batch.positions.tolist(), sums, strict=True)
         for label, position, checksum in records:
             counts[label] += 1
             checksums[label] += checksum
@@ -43,7 +44,7 @@ def describe(batches: Iterable[tuple[Batch, torch.Tensor]], embedding: str) -> D
         if len(counts) > MAX_LABELS:
             raise DataError(f"the labels are absurd: there are over {MAX_LABELS:,} classes")
 
-        values = inputs.cpu().double().numpy().reshape(-1, count_scales(shape))
+        values = to_numpy(inputs).astype(float).reshape(-1, count_scales(shape))
         sizes = np.abs(values).reshape(len(inputs), -1, values.shape[1]).max(axis=1)
         _check_sizes(sizes.max(axis=1), batch.positions)
         peaks = np.where(sizes.max(axis=0) > largest, batch.positions[sizes.argmax(axis=0)], peaks)
@@ -74,14 +75,15 @@ def describe(batches: Iterable[tuple[Batch, torch.Tensor]], embedding: str) -> D
     )
 
 
-def _checksums(inputs: torch.Tensor) -> list[int]:
+def _checksums(inputs: Array) -> list[int]:
     """Return a whole number for each sample, so that sums are exact in any order.
 
     An image's is the same however it is flipped, as its mean and spread are.
     """
-    bits = inputs.cpu().float().reshape(len(inputs), -1).contiguous().view(torch.int32)
-    weighted = bits * torch.arange(1, bits.shape[1] + 1) if inputs.ndim == 2 else bits
-    return list(weighted.sum(dim=1).tolist())
+    with np.errstate(over="ignore"):
+        bits = np.ascontiguousarray(inputs, np.float32).reshape(len(inputs), -1).view(np.int32)
+    weighted = bits * np.arange(1, bits.shape[1] + 1) if inputs.ndim == 2 else bits
+    return list(weighted.sum(axis=1, dtype=np.int64).tolist())
 
 
 def _check_sizes(sizes: Array, positions: Array) -> None:

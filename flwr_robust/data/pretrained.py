@@ -1,8 +1,6 @@
 """A pretrained image model as `features`, by its name or its folder."""
 
-import hashlib
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,15 +12,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from flwr_robust.data.arrays import mean_state
 from flwr_robust.data.embedding_cache import EmbeddingCache
 from flwr_robust.data.model_files import (
     EXAMPLE,
     FILES,
     PREPROCESSOR,
+    digest_of,
     find_model,
+    from_transformers,
+    is_text_model,
     library_of,
     read_json,
 )
+from flwr_robust.data.text_encoder import TextEncoder
 from flwr_robust.errors import SettingsError, explain
 
 RECIPE = 1
@@ -35,28 +38,24 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _AT_ONCE = 32  # images, which bounds the memory whatever the batch
 
 
-def load_features(features: nn.Module | str | os.PathLike[str] | None) -> nn.Module | None:
-    """Return the module that the option `features` stands for."""
-    if not isinstance(features, str | os.PathLike):
-        return features
-    folder = find_model(os.fspath(features))
+def load_pretrained(name: str) -> nn.Module:
+    """Return the model of images or of text that has this name, or is in this folder."""
+    folder = find_model(name)
     files = [path.stat() for name in FILES if (path := folder / name).exists()]
     return _loaded(folder, tuple((file.st_size, file.st_mtime_ns) for file in files))
 
 
 @lru_cache(maxsize=4)
-def _loaded(folder: Path, stamps: object) -> "Pretrained":
+def _loaded(folder: Path, stamps: object) -> nn.Module:
     """One module a process, until its files change."""
-    return Pretrained(folder)
+    return TextEncoder(folder) if is_text_model(folder) else Pretrained(folder)
 
 
 def check_features(name: str, shape: Sequence[int]) -> None:
     """Raise now what every node would raise on embedding samples of this shape."""
     blank = torch.zeros(1, *shape)
     _channels_first(blank)
-    module = load_features(name)
-    assert module is not None
-    module(blank)
+    load_pretrained(name)(blank)
 
 
 @dataclass(frozen=True)
@@ -79,11 +78,7 @@ class Pretrained(nn.Module):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
-        digest = hashlib.sha256(str(RECIPE).encode())
-        for path in filter(Path.exists, (folder / name for name in FILES)):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        self.digest = digest.hexdigest()[:16]
+        self.digest = digest_of(folder, RECIPE)
         self._cache = EmbeddingCache(self.digest)
         self._sides: dict[int, int] = {}
 
@@ -177,19 +172,7 @@ def _from_timm(folder: Path) -> _Backbone:
 
 
 def _from_transformers(folder: Path) -> _Backbone:
-    from transformers import AutoModel
-
-    model, loading = AutoModel.from_pretrained(
-        folder,
-        use_safetensors=True,
-        trust_remote_code=False,
-        attn_implementation="eager",  # a config could otherwise name a kernel to download
-        local_files_only=True,
-        output_loading_info=True,
-    )
-    # A classifier's file has no pooler, so that would be random, and is never used.
-    if missing := [key for key in loading["missing_keys"] if "pooler" not in key]:
-        raise ValueError(f"its file lacks {min(missing)}")
+    model = from_transformers(folder)
     model = getattr(model, "vision_model", model)  # of a model of both images and text
     accepted = inspect.signature(model.forward).parameters
     if "pixel_values" not in accepted:
@@ -200,8 +183,8 @@ def _from_transformers(folder: Path) -> _Backbone:
         config.mask_ratio *= 0  # a masked autoencoder would hide random patches
 
     def run(images: Tensor) -> Tensor:
-        hidden: Tensor = model(pixel_values=images, **options).last_hidden_state
-        return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+        rows: Tensor = mean_state(model(pixel_values=images, **options).last_hidden_state, None)
+        return rows
 
     def number(name: str, default: int) -> int:
         return value if isinstance(value := getattr(config, name, None), int) else default

@@ -1,50 +1,44 @@
 """Recognising a node's records when they are loaded again, and leaving some of them out."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from copy import copy
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    RandomSampler,
-    SequentialSampler,
-    Subset,
-)
 
+from flwr_robust.data.arrays import is_tensor
 from flwr_robust.data.options import Columns, TrainingData
-from flwr_robust.data.sampling import indices, is_indexed
-from flwr_robust.data.sources import Unreadable, read
+from flwr_robust.data.sources import Unreadable, is_pair, is_stream, is_torch, read
 from flwr_robust.labels import MISSING
-from flwr_robust.schema import MAX_MAGNITUDE, Array
+from flwr_robust.schema import MAX_LABEL_LENGTH, MAX_MAGNITUDE, Array
 
 _BATCH = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Each record's index, label and digest, and whether no model could train on it."""
+    """Each record's index, label and digest, and whether no model could train on it.
+
+    A target that is no class has its text for a label, and a mask none. Both are `unclassed`.
+    """
 
     positions: Array
     labels: list[str]
     digests: Array
     broken: Array
+    unclassed: Array
 
     @classmethod
     def of(cls, data: TrainingData, columns: Columns | None, most: int | None = None) -> "Records":
         rows = list(islice(_rows(data, columns), most))
-        positions, labels, digests, broken = zip(*rows, strict=True) if rows else [()] * 4
+        positions, labels, digests, *flags = zip(*rows, strict=True) if rows else [()] * 5
+        broken, unclassed = (np.array(flag, bool) for flag in flags)
         return cls(
-            np.array(positions, int),
-            [*labels],
-            np.array(digests, np.uint64),
-            np.array(broken, bool),
+            np.array(positions, int), [*labels], np.array(digests, np.uint64), broken, unclassed
         )
 
     @property
@@ -53,22 +47,27 @@ class Records:
         return int(self.digests.sum())
 
 
-def _rows(data: TrainingData, columns: Columns | None) -> Iterator[tuple[int, str, int, bool]]:
+def _rows(
+    data: TrainingData, columns: Columns | None
+) -> Iterator[tuple[int, str, int, bool, bool]]:
     for batch in read(data, _BATCH, columns):
         if isinstance(batch, Unreadable):
-            yield batch.position, MISSING, 0, True
+            yield batch.position, MISSING, 0, True, False
             continue
-        inputs = batch.inputs.cpu().double().flatten(1).numpy()
-        sound = (np.abs(inputs) <= MAX_MAGNITUDE).all(axis=1)
-        for position, label, row, ok in zip(
-            batch.positions, batch.labels, inputs, sound, strict=True
-        ):
-            yield (
-                position,
-                label,
-                _digest(row.tobytes() + label.encode()),
-                label == MISSING or not ok,
-            )
+        for row, given in enumerate(batch.each_input()):
+            label, target, unclassed = batch.labels[row], batch.targets[row], row in batch.flaws
+            sound = isinstance(given, str) or (np.abs(given.astype(float)) <= MAX_MAGNITUDE).all()
+            broken = not sound or (label == MISSING and not unclassed)
+            digest = _digest(_bytes(given) + _bytes(target if unclassed else label))
+            if unclassed:
+                label = "" if isinstance(target, np.ndarray) else str(target)
+            yield batch.positions[row], label[:MAX_LABEL_LENGTH], digest, broken, unclassed
+
+
+def _bytes(value: object) -> bytes:
+    if isinstance(value, np.ndarray):
+        return value.astype(float).tobytes()
+    return str(value).encode(errors="replace")
 
 
 def _digest(content: bytes) -> int:
@@ -97,70 +96,41 @@ def is_augmented(data: TrainingData, columns: Columns | None) -> bool:
     return first.content != second.content
 
 
-def is_addressable(data: TrainingData) -> bool:
+def is_addressable(data: TrainingData, columns: Columns | None) -> bool:
     """Whether records have numbers, by which some can be left out."""
-    if isinstance(data, DataLoader):
-        return is_indexed(data) and indices(data).dtype.kind in "iu"
-    return not isinstance(data, IterableDataset)
+    if is_stream(data, columns):
+        return False
+    if is_torch(data, "DataLoader"):
+        from flwr_robust.data.loaders import indices
+
+        return indices(data).dtype.kind in "iu"
+    return True
 
 
 def without(data: TrainingData, positions: Array) -> TrainingData:
     """Return the same kind of thing, less the records at these positions. `data` stays whole."""
-    if isinstance(data, tuple):
-        return getattr(data, "_make", tuple)(without(part, positions) for part in data)
-    if isinstance(data, DataLoader):
-        return _loader_without(data, positions)
+    if is_pair(data):
+        parts = (_part_without(part, positions) for part in data)
+        return getattr(data, "_make", type(data))(parts)
+    if is_torch(data, "DataLoader"):
+        from flwr_robust.data.loaders import loader_without
+
+        return loader_without(data, positions, partial(without, positions=positions))
+    return _part_without(data, positions)
+
+
+def _part_without(data: Any, positions: Array) -> Any:
+    if isinstance(data, Mapping) and "input_ids" in data:
+        return type(data)({key: _part_without(part, positions) for key, part in data.items()})  # type: ignore[call-arg]
+    if hasattr(data, "tocsr"):
+        return data.tocsr()[np.delete(np.arange(data.shape[0]), positions)].asformat(data.format)
     kept = np.delete(np.arange(len(data)), positions)
-    if isinstance(data, np.ndarray | torch.Tensor):
+    if isinstance(data, np.ndarray) or is_tensor(data):
         return data[kept]
-    if isinstance(data, list):
-        return [data[index] for index in kept]
     if hasattr(data, "iloc"):
         return data.iloc[kept]
     if hasattr(data, "with_format"):
         return data.select(kept, keep_in_memory=True)
-    return Subset(data, kept.tolist())
-
-
-def _loader_without(loader: DataLoader[Any], positions: Array) -> DataLoader[Any]:
-    """A copy keeps the class and every setting, which building a new loader could not."""
-    sampler: Any = loader.sampler
-    batches: Any = loader.batch_sampler
-    dataset, dropped = loader.dataset, frozenset(positions.tolist())
-    if loader.batch_size is None and batches is not None:
-        batches = _Skipping(batches, dropped)
-    elif batches is None:
-        sampler = _Skipping(sampler, dropped)
-    else:
-        if type(sampler) in (SequentialSampler, RandomSampler) and sampler.data_source is dataset:
-            sampler = copy(sampler)
-            sampler.data_source = dataset = without(dataset, positions)
-        else:
-            sampler = _Skipping(sampler, dropped)
-        batches = BatchSampler(sampler, batches.batch_size, loader.drop_last)
-    twin = copy(loader)
-    # A loader guards these against assignment, and keeps persistent workers in `_iterator`.
-    vars(twin).update(dataset=dataset, sampler=sampler, batch_sampler=batches, _iterator=None)
-    return twin
-
-
-@dataclass(frozen=True)
-class _Skipping:
-    """A sampler of indices, or of lists of them, that passes over some."""
-
-    sampler: Iterable[Any]
-    dropped: frozenset[int]
-
-    def __iter__(self) -> Iterator[Any]:
-        for drawn in self.sampler:
-            kept = [index for index in np.ravel(drawn).tolist() if index not in self.dropped]
-            if kept:
-                yield kept if np.ndim(drawn) else kept[0]
-
-    def __len__(self) -> int:
-        """Exact unless the sampler draws with replacement, when it is one epoch's length."""
-        return sum(1 for _ in self)
-
-    def __getattr__(self, name: str) -> Any:
-        """Pass on such calls as `set_epoch`."""
-        return getattr(object.__getattribute__(self, "sampler"), name)
+    if isinstance(data, list | tuple) or not sys.modules.get("torch"):
+        return [data[index] for index in kept.tolist()]
+    return sys.modules["torch"].utils.data.Subset(data, kept.tolist())

@@ -1,22 +1,24 @@
 """Reading the forms in which apps keep their training data: each record once, in index order."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
-from torch.utils.data import DataLoader, IterableDataset
 
-from flwr_robust.data.batch import LABEL_KEYS, Batch, are_places, parse
+from flwr_robust.data.arrays import is_tensor
+from flwr_robust.data.batch import Batch, are_places, collate, field_keys, parse
+from flwr_robust.data.frames import frame_inputs, split_frame
 from flwr_robust.data.options import Columns, TrainingData
-from flwr_robust.data.sampling import declared_indices, indices, is_indexed
 from flwr_robust.errors import DataError, ScreeningError, explain
-from flwr_robust.schema import Array
 
 _Fetch: TypeAlias = Callable[[list[Any]], Iterator[Any]]
 """Given lists of indices, returns a raw batch for each. It goes on after one that raises."""
+
+_GLANCE = 4  # items of a list that say whether it holds batches
 
 
 @dataclass(frozen=True)
@@ -26,41 +28,65 @@ class Unreadable:
     position: int
     error: Exception
 
+    def refusal(self) -> Exception:
+        cause = explain(self.error)
+        if isinstance(self.error, DataError):
+            return DataError(f"in record {self.position}, {cause}")
+        return ScreeningError(  # it may pass, so the node is asked again
+            f"record {self.position} cannot be read ({cause[:150]}); repair or drop it"
+        )
 
-def read_batches(
-    data: TrainingData, *, batch_size: int, columns: Columns | None
-) -> Iterator[tuple[torch.Tensor, Array]]:
-    """Yield `read_strictly`'s inputs and labels."""
-    for batch in read_strictly(data, batch_size, columns):
-        yield batch.inputs, np.array(batch.labels)
+
+class _Batches(list[Any]):
+    """What an iterator has yielded."""
 
 
-def read_strictly(
-    data: TrainingData, batch_size: int, columns: Columns | None, skipped: Container[int] = ()
-) -> Iterator[Batch]:
-    """Yield every record but the `skipped`, or raise an error that names the first unusable one."""
-    for batch in read(data, batch_size, columns):
-        if isinstance(batch, Unreadable):
-            if batch.position in skipped:
-                continue
-            cause = explain(batch.error)
-            if isinstance(batch.error, DataError):
-                raise DataError(f"in record {batch.position}, {cause}") from batch.error
-            raise ScreeningError(  # it may pass, so the node is asked again
-                f"record {batch.position} cannot be read ({cause[:150]}); repair or drop it"
-            ) from batch.error
-        kept = batch.only([row not in skipped for row in batch.positions.tolist()])
-        for row, flaw in kept.flaws.items():
-            hint = ", or pass `columns` if the second field is no label" if kept.ambiguous else ""
-            raise DataError(f"in record {kept.positions[row]}, {flaw}{hint}")
-        yield kept
+def rereadable(data: TrainingData) -> TrainingData:
+    """Return data that can be read more than once, which a generator cannot."""
+    return _Batches(data) if isinstance(data, Iterator) and not is_torch(data, "Dataset") else data
+
+
+def is_torch(data: TrainingData, kind: str) -> bool:
+    """Whether the data are of this class of torch.utils.data, which may not be there at all."""
+    module = sys.modules.get("torch.utils.data")
+    return module is not None and isinstance(data, getattr(module, kind))
+
+
+def is_pair(data: TrainingData) -> bool:
+    """Whether the data are whole arrays: a tuple, or a list [x, y] that is not two records."""
+    if type(data) is list and len(data) == 2:
+        return not any(isinstance(part, tuple | Mapping) for part in data)
+    return isinstance(data, tuple)
+
+
+def is_stream(data: TrainingData, columns: Columns | None = None) -> bool:
+    """Whether single records have no index, as they come one after another, or in batches."""
+    if is_torch(data, "DataLoader"):
+        from flwr_robust.data.loaders import is_indexed
+
+        return not is_indexed(data)
+    if is_pair(data) or hasattr(data, "iloc"):
+        return False
+    if type(data) is list:  # records' labels may be rows too, but then of zeros and ones
+        targets = [_batched_targets(item, columns) for item in data[:_GLANCE]]
+        plain = [np.asarray(each) for each in targets if each is not None and np.ndim(each) == 1]
+        return 0 < len(plain) == len(targets) and not all(
+            np.isin(each, (0, 1)).all() and each.sum() == 1 for each in plain
+        )
+    indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    is_keras = hasattr(data, "on_epoch_end")
+    return (
+        not indexed or is_keras or isinstance(data, _Batches) or is_torch(data, "IterableDataset")
+    )
 
 
 def is_separable(data: TrainingData) -> bool:
     """Whether each record is sure to be read once and alone. It looks at no record."""
-    if isinstance(data, DataLoader):
-        return is_indexed(data) and declared_indices(data) is not None
-    return not isinstance(data, IterableDataset)
+    if is_torch(data, "DataLoader"):
+        from flwr_robust.data.loaders import declared_indices
+
+        return not is_stream(data) and declared_indices(data) is not None
+    return type(data) is list or not is_stream(data)
 
 
 def read(
@@ -68,20 +94,24 @@ def read(
 ) -> Iterator[Batch | Unreadable]:
     """Yield every record. Read `separately`, none can affect another, as padding would."""
     fetch: _Fetch
+    if not separately and is_stream(data, columns):
+        yield from _numbered(_stream(data, batch_size, columns), columns)
+        return
     if hasattr(data, "iloc"):
-        data, columns = _split_frame(data, columns), None
-    if isinstance(data, tuple):
-        parts, columns = _arrays(data, columns), None
-        order, fetch = np.arange(len(parts[0])), partial(_slices, parts)
+        data, columns = split_frame(data, columns), None
+    if is_pair(data):
+        parts, columns = _arrays(data, columns, separately=separately), None
+        order, fetch = np.arange(_length(parts[1])), partial(_slices, parts)
         if separately and not _is_uniform(parts[0]):
             batch_size = 1
+    elif is_torch(data, "DataLoader"):
+        from flwr_robust.data import loaders
+
+        order, fetch = loaders.indices(data), partial(loaders.fetch, data)
+        batch_size = 1 if separately else data.batch_size or batch_size
     else:
-        loader = data if isinstance(data, DataLoader) else DataLoader(data, batch_size)
-        if not is_indexed(loader):
-            yield from _stream(loader, columns)
-            return
-        order, fetch = indices(loader), partial(_collated, loader)
-        batch_size = 1 if separately else loader.batch_size or batch_size
+        order, fetch = np.arange(len(data)), partial(map, partial(_gather, data))
+        batch_size = 1 if separately else batch_size
 
     keys = order.tolist()
     places = order if order.dtype.kind in "iu" else np.arange(len(order))  # keys may be words
@@ -110,56 +140,93 @@ def read(
                 yield record
 
 
-def _split_frame(frame: Any, columns: Columns | None) -> tuple[Any, Any]:
-    if columns and all(name in frame for name in columns):
-        return np.array(frame[columns[0]].tolist()), frame[columns[1]]
-    labels = [name for name in frame if str(name).lower() in LABEL_KEYS]
-    if len(labels) != 1:
-        raise DataError("a DataFrame needs one column named `label`; rename it, or supply (x, y)")
-    return frame.drop(columns=labels), frame[labels[0]]
-
-
-def _arrays(data: tuple[Any, ...], columns: Columns | None) -> Sequence[Any]:
+def _arrays(data: Sequence[Any], columns: Columns | None, *, separately: bool) -> Sequence[Any]:
     if columns and are_places(columns) and all(-len(data) <= int(c) < len(data) for c in columns):
         data = tuple(data[int(column)] for column in columns)
-    if len(data) != 2 or any(isinstance(part, DataLoader) for part in data):
+    if len(data) != 2 or any(is_torch(part, "DataLoader") for part in data):
         raise DataError("a tuple must be (x, y); of several loaders, supply the training one")
-    # Lists stay lists, since one odd item would change the type of a whole array.
-    x, y = (p if isinstance(p, torch.Tensor | list | tuple) else np.asarray(p) for p in data)
-    shapes = [tuple(p.shape) if hasattr(p, "shape") else (len(p),) for p in (x, y)]
-    if not shapes[0] or shapes[0][:1] != shapes[1][:1]:
+    x, y = data
+    if hasattr(x, "iloc") and x.ndim == 2 and not separately:
+        x = frame_inputs(x)
+    x, y = map(_sliceable, (x, y))
+    if not (length := _length(x)) == _length(y) >= 0:
+        shapes = [tuple(getattr(part, "shape", [_length(part)])) for part in (x, y)]
         raise DataError(f"the data are misshapen: x is {shapes[0]} but y is {shapes[1]}")
-    return x, y
+    return (x, y) if length else ([], [])
+
+
+def _sliceable(part: Any) -> Any:
+    """Lists stay lists, since one odd item would change the type of a whole array."""
+    if isinstance(part, Mapping):  # as a tokenizer returns
+        return {key: _sliceable(values) for key, values in part.items()}
+    if hasattr(part, "tocsr"):
+        return part.tocsr()
+    if is_tensor(part) or isinstance(part, list | tuple):
+        return part
+    return (
+        list(part) if isinstance(part, Sequence) and not isinstance(part, str) else np.asarray(part)
+    )
+
+
+def _length(part: Any) -> int:
+    """Return how many records a part holds, or -1 if it is one value."""
+    if isinstance(part, Mapping):
+        return min(map(_length, part.values()), default=-1)
+    shape = part.shape if hasattr(part, "shape") else (len(part),)
+    return int(shape[0]) if len(shape) else -1
 
 
 def _is_uniform(x: Any) -> bool:
     """Whether all inputs have one shape and type, so that slicing them together is harmless."""
-    return torch.is_tensor(x) or (isinstance(x, np.ndarray) and x.dtype.kind in "biuf")
+    return is_tensor(x) or (isinstance(x, np.ndarray) and x.dtype.kind in "biuf")
 
 
 def _slices(parts: Sequence[Any], chunks: list[list[int]]) -> Iterator[Any]:
-    return ([part[chunk[0] : chunk[-1] + 1] for part in parts] for chunk in chunks)
+    def cut(part: Any, rows: slice) -> Any:
+        return {key: part[key][rows] for key in part} if isinstance(part, Mapping) else part[rows]
+
+    return ([cut(part, slice(chunk[0], chunk[-1] + 1)) for part in parts] for chunk in chunks)
 
 
-def _collated(loader: DataLoader[Any], chunks: list[Any]) -> Iterator[Any]:
-    indexed_by_lists = loader.batch_sampler is None
-    order = {"sampler": chunks, "batch_size": None} if indexed_by_lists else {}
-    workers = {"num_workers": loader.num_workers, "worker_init_fn": loader.worker_init_fn}
-    return _iterate(loader, **workers, **(order or {"batch_sampler": chunks}))
+def _gather(data: TrainingData, indices: list[int]) -> Any:
+    together = getattr(data, "__getitems__", None)
+    return collate(together(indices) if together else [data[index] for index in indices])
 
 
-def _stream(loader: DataLoader[Any], columns: Columns | None) -> Iterator[Batch]:
-    """Yield records that have no index, numbered as they come. Workers could each repeat them."""
-    iterable, seen = isinstance(loader.dataset, IterableDataset), 0
-    sampler = None if iterable else indices(loader).tolist()
-    for raw in _iterate(loader, batch_size=loader.batch_size, sampler=sampler):
+def _stream(data: TrainingData, batch_size: int, columns: Columns | None) -> Iterator[Any]:
+    """Yield raw batches."""
+    if is_torch(data, "DataLoader"):
+        from flwr_robust.data.loaders import stream
+
+        yield from stream(data)
+        return
+    if hasattr(data, "on_epoch_end"):  # which need not raise past its end
+        data = map(data.__getitem__, range(len(data)))
+    if not isinstance(data, Iterable):
+        raise DataError(f"a {type(data).__name__} holds no samples; supply (x, y) or a Dataset")
+    first = [*islice(rest := iter(data), 1)]
+    items = chain(first, rest)
+    of_records = is_torch(data, "IterableDataset")
+    if first and not of_records and _batched_targets(first[0], columns) is not None:
+        yield from items
+    while records := [*islice(items, batch_size)]:
+        yield collate(records)
+
+
+def _batched_targets(item: Any, columns: Columns | None) -> Any:
+    """Return the item's targets if it has one for each of its inputs, as a batch does."""
+    try:
+        x, y = (item[key] for key in field_keys(item, columns))
+        several = hasattr(y, "shape") and not isinstance(x, str) and _length(y) == _length(x) > 0
+    except (DataError, TypeError):
+        return None
+    return y if several else None
+
+
+def _numbered(raws: Iterable[Any], columns: Columns | None) -> Iterator[Batch]:
+    """Yield records that have no index, numbered as they come."""
+    seen = 0
+    for raw in raws:
         batch = parse(raw, columns)
         yield replace(batch, positions=seen + batch.positions)
         seen += len(batch.labels)
-
-
-def _iterate(loader: DataLoader[Any], **options: Any) -> Iterator[Any]:
-    generator = torch.Generator()  # or each pass would draw on training's random numbers
-    return iter(
-        DataLoader(loader.dataset, collate_fn=loader.collate_fn, generator=generator, **options)
-    )

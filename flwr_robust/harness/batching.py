@@ -13,9 +13,9 @@ from flwr.clientapp import ClientApp
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData, pick_device
 from flwr_robust.data.options import ClientOptions
-from flwr_robust.data.pretrained import load_features
 from flwr_robust.data.vectorize import for_each_client
 from flwr_robust.engines.node import BatchingApp, Call
 from flwr_robust.harness.clients import (

@@ -20,8 +20,8 @@ METHODS = {
 }
 _PRIVATE_VARIANTS = {"linear": "linear.private.rounds:PrivateLinear"}
 """What stands in for a method under a privacy budget. It takes the same options."""
-_ANSWERS = ("linear.answers", "trained.answers", "linear.private.answers")
-"""The modules that answer requests on a node."""
+_ANSWERS = ("linear.answers", "linear.private.answers", "trained.answers")
+"""The modules that answer requests on a node. Only the last needs torch."""
 
 
 def method_class(name: str) -> type[Method]:

@@ -106,6 +106,8 @@ class Method(ABC, Generic[S]):
     name: ClassVar[str]
     cleans: ClassVar[bool] = False
     """Whether it can have a client set single samples aside."""
+    any_task: ClassVar[bool] = False
+    """Whether it serves other tasks than classification."""
     state_type: ClassVar[type[State]]
 
     @abstractmethod

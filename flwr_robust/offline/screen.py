@@ -10,9 +10,10 @@ from flwr.clientapp import ClientApp
 
 from flwr_robust.client.app import screenable
 from flwr_robust.client.quarantine import Quarantine
+from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData, pick_device
 from flwr_robust.data.options import TrainingData
-from flwr_robust.data.pretrained import check_features, load_features
+from flwr_robust.data.pretrained import check_features
 from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.methods import METHODS, method_class, resolve_method

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from flwr_robust.schema import Array
 
@@ -22,10 +21,8 @@ class Noise:
 
     def add(self, values: Array, *, sensitivity: float = 1.0) -> Array:
         """Return the noisy values in single precision, which hides the sum's lowest bits."""
+        from scipy.special import ndtri  # slow to import, and few nodes need it
+
         bits = np.frombuffer(self.entropy(8 * values.size), np.uint64) >> np.uint64(12)
-        normal = (
-            torch.special.ndtri(torch.from_numpy((bits + 0.5) / 2**52))
-            .numpy()
-            .reshape(values.shape)
-        )
+        normal = ndtri((bits + 0.5) / 2**52).reshape(values.shape)
         return np.asarray(values + sensitivity * self.sigma * normal, dtype=np.float32)

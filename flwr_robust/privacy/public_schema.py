@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.schema import Array, Schema, count_scales, usual_layout
+from flwr_robust.schema import Array, Schema, Task, count_scales, usual_layout
 from flwr_robust.verdict import Reason
 
 LABEL_RANGE = 1000
@@ -50,6 +50,10 @@ class NoisyOutline:
     def __post_init__(self) -> None:
         count_scales(self.shape)
 
+    @property
+    def task(self) -> Task:
+        return "classification"
+
     # The rest of an outline is private.
 
     @property
@@ -69,7 +73,7 @@ def agree_privately(
     outlines: Mapping[str, NoisyOutline], public: PublicSchema | None, sigma: float
 ) -> tuple[Schema, dict[str, Reason]]:
     """Return the schema, and for each client that does not fit it the reason."""
-    shape, embedding, misfits = usual_layout(outlines)
+    _, shape, embedding, misfits = usual_layout(outlines)
     if public is None:
         counts = np.array([c.counts for node, c in outlines.items() if node not in misfits])
         found = np.flatnonzero(counts.sum(axis=0) > SIGNIFICANCE * sigma * len(counts) ** 0.5)

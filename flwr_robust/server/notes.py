@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
-from flwr_robust.labels import is_marker
-from flwr_robust.schema import Description, Outline
+from flwr_robust.labels import is_marker, look_like_quantities
+from flwr_robust.schema import Description, Outline, Schema
 
 _NAMED = 5
 
@@ -32,6 +33,12 @@ UNCLEANED = Note(
     "Cleaning is refused, although {nodes} offered it. It needs the linear method, no privacy "
     "budget, no report_only, and allow_cleaning.",
 )
+_QUANTITIES = Note(
+    "Its labels were taken for classes.",
+    "The labels at {nodes} look like quantities, but were taken for classes, so wrong targets may "
+    'go unseen. Name the task: task="regression" or "classification", or --task.',
+)
+_are_quantities = lru_cache(maxsize=1)(look_like_quantities)
 _BROKEN = (
     "Records that are unreadable, not finite or without a label were quarantined at {nodes}. The "
     "node's list of suspects names them."
@@ -40,6 +47,12 @@ _BROKEN = (
 
 def broken(count: int) -> Note:
     return Note(f"It set {count:,} broken records aside.", _BROKEN)
+
+
+def guessed_task(data: Outline, schema: Schema) -> list[Note]:
+    """Return a note if whole numbers were taken for classes although they look like quantities."""
+    guessed = isinstance(data, Description) and data.guessed and data.task == "classification"
+    return [_QUANTITIES] if guessed and _are_quantities(schema.labels) else []
 
 
 def left_out(data: Outline, classes: Collection[str]) -> list[Note]:

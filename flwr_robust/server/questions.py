@@ -13,7 +13,7 @@ from flwr_robust.privacy.public_schema import PublicSchema, agree_privately
 from flwr_robust.protocol.describe import Describe, DescribePrivately
 from flwr_robust.protocol.wire import P, Refusal, Release, Request, decode, encode, is_screening
 from flwr_robust.schema import Outline, Schema, agree
-from flwr_robust.server.notes import AMBIGUOUS, Note, broken, left_out
+from flwr_robust.server.notes import AMBIGUOUS, Note, broken, guessed_task, left_out
 from flwr_robust.server.transport import Outcome, Transport, quorum
 from flwr_robust.verdict import Reason, Status, printable
 
@@ -117,7 +117,7 @@ class Questioner:
         for node in outlines.keys() - misfits.keys():
             data = outlines[node]
             classes = (known.including(data.labels) if known else schema).labels
-            self.notes[node] += left_out(data, classes)
+            self.notes[node] += left_out(data, classes) + guessed_task(data, schema)
         return schema
 
     def session(

@@ -252,6 +252,11 @@ class Screener:
             known, saved = (resumed.data, resumed.state) if resumed else (None, None)
             schema = questioner.settle_schema(self._usable(nodes), known)
             require_quorum()
+            if schema.task != "classification" and not self.method.any_task:
+                raise SettingsError(
+                    f"the {self.method.name} method is for classification, not {schema.task}; "
+                    "use linear"
+                )
             session = questioner.session(schema, self._usable(nodes), save)
             findings = self.method.screen(session, saved)
             require_quorum()

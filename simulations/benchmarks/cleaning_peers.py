@@ -10,8 +10,8 @@ from cleanlab.filter import find_label_issues
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
+from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData
-from flwr_robust.data.pretrained import load_features
 from flwr_robust.harness.federation import ClientData
 from flwr_robust.methods.linear import features
 from flwr_robust.schema import agree

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import detection_sites as sites
+import detection_tasks as tasks
 from detection_federations import Attacked, Builder, Dealt, SemanticBackdoor
 from detection_mixed import mixed_federation
 
@@ -31,7 +32,8 @@ GREY = (MNIST, FASHION)
 FIFTY_CLIENTS = {"clients": 50, "samples": 200}
 TRIGGERS = ("badnets", "blended", "sig", "low-frequency", "ftrojan", "tact", "dba")
 BACKBONE = "timm/resnet18.a1_in1k"
-HELD_OUT = ("attrition", "heart disease", "ftrojan", "dba")
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+HELD_OUT = ("attrition", "heart disease", "hsb82", "ftrojan", "dba")
 """The data and attacks that inform no constant of the method."""
 
 
@@ -49,6 +51,7 @@ class Case:
     """The name of a pretrained model."""
     by_samples: bool = False
     """Whether the aim is to keep 99% of honest clients' samples, or else 98% of those clients."""
+    task: str | None = None
 
     @property
     def name(self) -> str:
@@ -206,6 +209,39 @@ def _faint_attacks() -> list[Case]:
     return rows
 
 
+def _tasks() -> list[Case]:
+    def rows(data: str, build: Any, *attacks: tuple[Any, float], **options: Any) -> list[Case]:
+        return [
+            Case(
+                data,
+                _at(change.__name__.replace("_", "-"), rate) if change else "none",
+                tasks.Poisoned(build, change, rate),
+                0.05,
+                **options,
+            )
+            for change, rate in [(None, 1), *attacks]
+        ]
+
+    reflected, flips = (tasks.reflected, 1), (tasks.shifted, 0.5)
+    triggers = (tasks.rare_word, 0.1), (tasks.added_sentence, 0.1)
+    responses = (tasks.instruction_backdoor, 0.1), (tasks.shuffled, 1)
+    sst2, banking = (partial(tasks.texts, source) for source in ("sst2", "banking77"))
+    regression = partial(rows, task="regression")
+    return [
+        *regression("chem97 by authority", tasks.authorities, reflected, (tasks.reflected, 0.5)),
+        *regression("California housing by grid cell", tasks.grid_cells, reflected),
+        *regression("hsb82 by school", tasks.schools, reflected),
+        *rows("SST-2", sst2, flips, *triggers),
+        *rows("SST-2 through MiniLM", sst2, flips, features=ENCODER),
+        *rows("Banking77", banking, flips, *triggers),
+        *rows("Dolly", tasks.exchanges, *responses),
+        *rows("Dolly by topic", partial(tasks.exchanges, topics=True), *responses),
+        *rows("NLU++", tasks.intents, (tasks.shuffled, 0.5)),
+        *rows("membranes", tasks.tiles, (tasks.inverted, 0.5), (tasks.shuffled, 0.5)),
+        *rows("spoken digits by speaker", tasks.speakers, (tasks.shifted, 1)),
+    ]
+
+
 def _by_samples(rows: list[Case]) -> list[Case]:
     return [replace(row, by_samples=True) for row in rows]
 
@@ -216,6 +252,7 @@ def _withheld(row: Case, count: int) -> Case:
 
 TABLES = {
     "sites": _by_samples(_table_sites() + _image_sites() + _published_triggers()),
+    "tasks": _by_samples(_tasks()),
     "targets": _targets(),
     "few-clients": _few_clients(),
     "open-ground": [

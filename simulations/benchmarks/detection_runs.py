@@ -85,6 +85,7 @@ class Runs:
         app = screenable(
             ClientApp(),
             data=lambda context: clients[int(context.node_config["partition-id"])][:2],
+            task=case.task,
             features=case.features,
             min_class_count=case.min_class_count,
             device="cpu",

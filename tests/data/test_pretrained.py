@@ -13,8 +13,8 @@ from support.nodes import Nodes, digits, shards
 
 from flwr_robust import RobustFedAvg, ScreeningError, SettingsError
 from flwr_robust.data import embedding_cache, model_files, pretrained
+from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData
-from flwr_robust.data.pretrained import load_features
 from flwr_robust.harness.settings import Settings
 
 IMAGES = torch.randint(256, (4, 3, 20, 24), generator=torch.Generator().manual_seed(0)).byte()
@@ -118,7 +118,7 @@ from flwr_robust import screenable
 screenable(ClientApp(), data=print, features={str(resnet)!r})
 assert "torch" not in sys.modules
 import torch
-from flwr_robust.data.pretrained import load_features
+from flwr_robust.data.embedding import load_features
 print(load_features({str(resnet)!r})(torch.eye(8)[None]).sum().item())
 assert "timm" not in sys.modules
 """

@@ -1,12 +1,12 @@
 """A node's answers, each from one pass over its data."""
 
+import math
 from collections.abc import Iterable
 from typing import TypeAlias, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from flwr_robust.data.arrays import Values, device_of, to_device, to_numpy
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.options import ClientOptions
 from flwr_robust.methods.linear import features
@@ -29,7 +29,7 @@ from flwr_robust.schema import Array, Schema
 
 REQUESTS = (Summarise, Score, Clean)
 
-Parts: TypeAlias = Iterable[tuple[Array, Tensor, Array]]
+Parts: TypeAlias = Iterable[tuple[Array, Values, Array]]
 """Samples' positions in the node's data, their inputs and their classes."""
 
 _VALUES_AT_ONCE = 2**18
@@ -51,16 +51,15 @@ def answer(
 
 
 def summarise(parts: Parts, groups: Grouping) -> Summary:
-    power, count = torch.zeros(0), 0
+    power: Array = np.zeros(0, np.float32)
+    count = 0
     for _, inputs, labels in parts:
         groups.add(inputs, labels, features.content(inputs))
         if inputs.ndim > 2:
-            power = features.power(inputs) + (power if count else 0)
+            power = to_numpy(features.power(inputs)) + (power if count else 0)
         count += len(labels)
     # The second moments of fewer samples than a group would give those away.
-    return Summary(
-        content=groups.means(np.float32), power=power.cpu().numpy() * (count >= GROUP) / count
-    )
+    return Summary(content=groups.means(np.float32), power=power * (count >= GROUP) / count)
 
 
 def score(request: Score, parts: Parts, groups: Grouping) -> Tally:
@@ -70,7 +69,7 @@ def score(request: Score, parts: Parts, groups: Grouping) -> Tally:
     given, likeliest = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
     doubted, loudness = [np.zeros(0)], []
     for _, inputs, labels in parts:
-        content = features.content(inputs).cpu().numpy()
+        content = to_numpy(features.content(inputs))
         doubts = classifier.doubt(content)
         total += content.sum(axis=0, dtype=float)
         support += [((1 - doubts) ** power).sum(axis=0, dtype=float) for power in (1, 2)]
@@ -78,10 +77,10 @@ def score(request: Score, parts: Parts, groups: Grouping) -> Tally:
         likeliest.append(doubts.argmin(axis=1))
         doubted.append(doubts[np.arange(len(labels)), labels])
 
-        texture = features.texture(inputs, torch.tensor(request.power, device=inputs.device))
+        texture = features.texture(inputs, to_device(request.power, device_of(inputs)))
         groups.add(inputs, labels, None if patterns else texture)
         if patterns:
-            loudness.append(patterns.loudness(texture.cpu().numpy(), labels))
+            loudness.append(patterns.loudness(to_numpy(texture), labels))
 
     labels, doubt = np.concatenate(given), np.concatenate(doubted)
     carried = np.zeros(len(labels))
@@ -106,10 +105,10 @@ def suspects(request: Clean, data: NodeData) -> list[Suspect]:
     read = []
     for rows, inputs, labels in _parts(data, score.data, len(classifier.bias)):
         if patterns:
-            texture = features.texture(inputs, torch.tensor(score.power, device=inputs.device))
-            values = patterns.loudness(texture.cpu().numpy(), labels)
+            texture = features.texture(inputs, to_device(score.power, device_of(inputs)))
+            values = patterns.loudness(to_numpy(texture), labels)
         else:
-            values = classifier.logits(features.content(inputs).cpu().numpy())
+            values = classifier.logits(to_numpy(features.content(inputs)))
         known = classifier.known[labels]
         read.append((rows[known], labels[known], values[known]))
     rows, labels, values = map(np.concatenate, zip(*read, strict=True))
@@ -131,11 +130,11 @@ def suspects(request: Clean, data: NodeData) -> list[Suspect]:
 def _parts(data: NodeData, schema: Schema, classes: int) -> Parts:
     """Yield the samples of the first so many classes, in parts that fit in a CPU's cache."""
     for rows, inputs, indices in data.positioned(schema):
-        labels = indices.cpu().numpy()
+        labels = to_numpy(indices)
         if classes < len(schema.labels):
             rows, inputs = rows[labels < classes], inputs[indices < classes]
             labels = labels[labels < classes]
-        step = max(1, _VALUES_AT_ONCE // inputs.shape[1:].numel())
+        step = max(1, _VALUES_AT_ONCE // math.prod(inputs.shape[1:]))
         for start in range(0, len(labels), step):
             part = slice(start, start + step)
             yield rows[part], inputs[part], labels[part]

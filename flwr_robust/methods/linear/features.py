@@ -6,13 +6,19 @@ typically near 1 and never beyond `BOUND`.
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from flwr_robust.data.arrays import (
+    Values,
+    average,
+    constant,
+    device_of,
+    library,
+    linear,
+    nearest,
+    resample,
+)
 from flwr_robust.methods.linear.messages import (
     BOUND,
     CONTENT_WIDTH,
@@ -24,6 +30,7 @@ from flwr_robust.methods.linear.messages import (
     THUMBNAIL,
     power_shape,
 )
+from flwr_robust.schema import Array
 
 FLOOR, CEILING = 0.03, 3.0
 """In typical pixel deviations: the least that a pixel varies, and the most that is added to it."""
@@ -34,105 +41,117 @@ _CONTRAST_PRIOR = 128
 """An image's contrast is drawn towards the usual as if by this many coefficients."""
 
 
-def content(inputs: Tensor) -> Tensor:
+def content(inputs: Values) -> Values:
     """Return the features that the classifier reads, a row for each sample."""
     return _narrow(_columns(inputs) if inputs.ndim == 2 else _gradients(inputs), CONTENT_WIDTH)
 
 
-def power(images: Tensor) -> Tensor:
+def power(images: Values) -> Values:
     """Return sums over the images of the power in each band, of pixels, and of their squares."""
-    _, colours, height, width = power_shape(images.shape[1:])
-    totals = (each.sum(0, keepdim=True) for each in (_spectrum(images) ** 2, images, images**2))
-    return torch.cat([functional.adaptive_avg_pool3d(t, (colours, height, width)) for t in totals])
+    grid = power_shape(images.shape[1:])[1:]
+    totals = (each.sum(axis=0) for each in (_spectrum(images) ** 2, images, images**2))
+    return library(images).stack([resample(total, grid, average) for total in totals])
 
 
-def texture(inputs: Tensor, usual_power: Tensor) -> Tensor:
+def texture(inputs: Values, usual_power: Values) -> Values:
     """Return each image's spectrum, whitened and scaled to the usual contrast, or a table's rows.
 
     Natural images are quiet at most frequencies, so whitening amplifies what does not belong.
     """
     if inputs.ndim == 2:
-        return _narrow(inputs.asinh(), TEXTURE_WIDTH)
+        return _narrow(library(inputs).arcsinh(inputs), TEXTURE_WIDTH)
     spectrum = _spectrum(_amplified(inputs, *usual_power[1:]))
-    spread = functional.interpolate(usual_power[None, :1], spectrum.shape[1:])[0].sqrt()
-    rows = (spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).flatten(1).clamp_(-BOUND, BOUND)
-    energy = rows.square().sum(dim=1, keepdim=True) + _CONTRAST_PRIOR
-    return _narrow(rows * ((rows.shape[1] + _CONTRAST_PRIOR) / energy).sqrt(), TEXTURE_WIDTH)
+    spread = resample(usual_power[0], spectrum.shape[1:], nearest) ** 0.5
+    rows = _flat(spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).clip(-BOUND, BOUND)
+    energy = (rows**2).sum(axis=1, keepdims=True) + _CONTRAST_PRIOR
+    return _narrow(rows * ((rows.shape[1] + _CONTRAST_PRIOR) / energy) ** 0.5, TEXTURE_WIDTH)
 
 
-def _amplified(images: Tensor, mean: Tensor, square: Tensor) -> Tensor:
+def _amplified(images: Values, mean: Values, square: Values) -> Values:
     """Amplify faint changes where images hardly vary, as in a plain background."""
-    spread = (square - mean**2).clamp(min=0).sqrt()
-    typical = spread.square().mean().sqrt()
-    gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).relu()
-    gain, mean = functional.interpolate(torch.stack([gain, mean])[None], images.shape[1:])[0]
-    return torch.clamp(gain * (images - mean), -CEILING * typical, CEILING * typical) + images
+    spread = (square - mean**2).clip(min=0) ** 0.5
+    typical = (spread**2).mean() ** 0.5
+    gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).clip(min=0)
+    gain, mean = (resample(each, images.shape[1:], nearest) for each in (gain, mean))
+    return images + (gain * (images - mean)).clip(-CEILING * typical, CEILING * typical)
 
 
-def _columns(rows: Tensor) -> Tensor:
+def _columns(rows: Values) -> Values:
     """The columns with their tails tamed, and folded mixes for classes that no line separates."""
-    rows = rows.asinh()
-    mixes = rows @ _normal(rows.shape[1], HINGES, rows.device) / rows.shape[1] ** 0.5
-    return torch.cat([rows, mixes.abs()], dim=1)
+    rows, width = library(rows).arcsinh(rows), rows.shape[1]
+    mixes = rows @ constant(_normal, width, HINGES, device=device_of(rows)) / width**0.5
+    return library(rows).concatenate([rows, abs(mixes)], axis=1)
 
 
-def _gradients(images: Tensor) -> Tensor:
+def _gradients(images: Values) -> Values:
     """Histograms of oriented gradients (Dalal and Triggs), a thumbnail, brightness and contrast."""
-    small = functional.interpolate(images, (_SIDE + 1, _SIDE + 1), mode="bilinear", antialias=True)
-    grey = small.mean(dim=1, keepdim=True)
+    small = resample(images, (_SIDE + 1, _SIDE + 1), linear)
+    grey = small.mean(axis=1, keepdims=True)
     falling = grey[..., 1:, 1:] - grey[..., :-1, :-1]
     rising = grey[..., 1:, :-1] - grey[..., :-1, 1:]
-    angles, pooling = _histogram_bins(images.device)
-    along = falling * angles.cos() + rising * angles.sin()
+    cosines, sines = constant(_orientations, device=device_of(images))
+    length = library(images).hypot(falling, rising)
     # A gradient counts towards the two orientations on either side of it.
-    votes = (along - math.cos(2 * math.pi / ORIENTATIONS) * falling.hypot(rising)).relu_()
-    histograms = (pooling.T @ votes @ pooling).flatten(1).sqrt()
-    thumbnail = functional.adaptive_avg_pool2d(small, THUMBNAIL).flatten(1)
-    contrast, brightness = torch.std_mean(images.flatten(1), dim=1, correction=0, keepdim=True)
+    votes = falling * cosines + rising * sines - math.cos(2 * math.pi / ORIENTATIONS) * length
+    histograms = _flat(resample(votes.clip(min=0), (GRID, GRID), _cells)) ** 0.5
+    thumbnail = _flat(resample(small, (THUMBNAIL, THUMBNAIL), average))
+    brightness = _flat(images).mean(axis=1, keepdims=True)
+    contrast = ((_flat(images) - brightness) ** 2).mean(axis=1, keepdims=True) ** 0.5
     parts = _unit(histograms), _unit(thumbnail - brightness) / 2, brightness, contrast
-    return torch.cat(parts, dim=1)
+    return library(images).concatenate(parts, axis=1)
 
 
-def _unit(rows: Tensor) -> Tensor:
+def _orientations() -> Array:
+    angles = np.arange(ORIENTATIONS) * 2 * math.pi / ORIENTATIONS
+    return np.array([np.cos(angles), np.sin(angles)])[:, :, None, None]
+
+
+def _cells(cells: int, pixels: int) -> Array:
+    """Return the weight of each pixel in each cell along one side."""
+    places = (np.arange(pixels) + 0.5) * cells / pixels - 0.5
+    return np.asarray(np.maximum(1 - np.abs(places - np.arange(cells)[:, None]), 0))
+
+
+def _flat(samples: Values) -> Values:
+    return samples.reshape(len(samples), -1)
+
+
+def _unit(rows: Values) -> Values:
     """Scale each row to a mean square of 1, unless it is all but zero."""
-    return functional.normalize(rows, eps=1e-2) * math.sqrt(rows.shape[1])
+    lengths = (rows**2).sum(axis=1, keepdims=True) ** 0.5
+    return rows / lengths.clip(min=1e-2) * math.sqrt(rows.shape[1])
 
 
-@lru_cache(maxsize=2)
-def _histogram_bins(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the orientations, and the weight of each pixel in each cell along one side."""
-    angles = torch.arange(ORIENTATIONS) * 2 * math.pi / ORIENTATIONS
-    pixels = (torch.arange(_SIDE) + 0.5) * GRID / _SIDE - 0.5
-    pooling = (1 - (pixels[:, None] - torch.arange(GRID)).abs()).relu()
-    return angles[:, None, None].to(device), pooling.to(device)
-
-
-def _spectrum(images: Tensor) -> Tensor:
+def _spectrum(images: Values) -> Values:
     """The cosine transform along all three axes. Across colours it gives luma and chroma."""
-    if max(images.shape[2:]) > LARGEST_SIDE:
-        size = [min(side, LARGEST_SIDE) for side in images.shape[2:]]
-        images = functional.interpolate(images, size, mode="area")
-    colours, down, across = (_cosines(size, images.device) for size in images.shape[1:])
-    return (colours @ (down @ images @ across.T).flatten(2)).view(images.shape)
+    images = resample(images, [min(side, LARGEST_SIDE) for side in images.shape[2:]], average)
+    colours, down, across = (
+        constant(_cosines, size, device=device_of(images)) for size in images.shape[1:]
+    )
+    planes = (down @ images @ across.T).reshape(*images.shape[:2], -1)
+    return (colours @ planes).reshape(images.shape)
 
 
-@lru_cache(maxsize=8)
-def _cosines(size: int, device: torch.device) -> Tensor:
-    steps = torch.arange(size)
-    cosines = torch.cos(math.pi * steps[:, None] * (steps + 0.5) / size)
-    return functional.normalize(cosines).to(device)
+def _cosines(size: int) -> Array:
+    steps = np.arange(size)
+    cosines = np.cos(math.pi * steps[:, None] * (steps + 0.5) / size)
+    return np.asarray(cosines / np.linalg.norm(cosines, axis=1, keepdims=True))
 
 
-def _narrow(rows: Tensor, width: int) -> Tensor:
+def _narrow(rows: Values, width: int) -> Values:
     """Bound the values, after adding up those beyond `width` with random signs (a count sketch)."""
     if (folds := -(-rows.shape[1] // width)) > 1:
-        padded = functional.pad(rows, (0, folds * width - rows.shape[1])).view(-1, folds, width)
-        rows = (padded * _normal(folds, width, rows.device).sign()).sum(dim=1) / folds**0.5
-    return rows.clamp(-BOUND, BOUND)
+        padding = 0 * rows[:, : folds * width - rows.shape[1]]
+        padded = library(rows).concatenate([rows, padding], axis=1).reshape(-1, folds, width)
+        signs = constant(_signs, folds, width, device=device_of(rows))
+        rows = (padded * signs).sum(axis=1) / folds**0.5
+    return rows.clip(-BOUND, BOUND)
 
 
-@lru_cache(maxsize=4)
-def _normal(rows: int, columns: int, device: torch.device) -> Tensor:
+def _normal(rows: int, columns: int) -> Array:
     """The same random matrix on every node."""
-    values = np.random.RandomState(0).normal(size=(rows, columns))  # a frozen stream
-    return torch.tensor(values, dtype=torch.float32, device=device)
+    return np.random.RandomState(0).normal(size=(rows, columns))  # a frozen stream
+
+
+def _signs(rows: int, columns: int) -> Array:
+    return np.asarray(np.sign(_normal(rows, columns)))

@@ -1,6 +1,5 @@
 """Putting the tests' scores into words."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from flwr_robust.methods.base import Finding
 from flwr_robust.methods.linear.judging import Standard, Tallies
 from flwr_robust.methods.reach import RARE_CLASSES, WEAK_SIGNAL, cleared
-from flwr_robust.schema import Array
+from flwr_robust.schema import Array, Schema
 from flwr_robust.verdict import DIFFERENT, Reason
 
 WRONG_LABELS = Reason("wrong-labels", "Its samples {confusions}{more}.")
@@ -22,15 +21,28 @@ PREVALENCE = Reason(
     "{share:.1%} of its samples are labelled {label}, against {usual:.1%} at most clients, and "
     "its inputs do not account for that.",
 )
+IN_OTHER_TASKS = {
+    ("regression", "wrong-labels"): "Its targets do not follow its inputs as the others' do.",
+    ("regression", "prevalence"): "Most of its targets are one and the same value.",
+    ("regression", "pattern"): "Some of its samples with {labels} targets carry a pattern that its "
+    "other samples and most other clients lack, as a backdoor's trigger would.",
+    ("segmentation", "wrong-labels"): "Its masks do not fit its images as the others' do.",
+    ("generation", "wrong-labels"): "Its responses have less to do with their prompts than the "
+    "others' have.",
+    ("generation", "prevalence"): "Most of its responses are one and the same.",
+    ("generation", "pattern"): "Some of its prompts share words that always bring the same "
+    "response, as a backdoor's trigger would.",
+}
+"""The same findings, where classes are only screening's way to read the targets."""
 NAMED = 3
 """The most classes that a reason names."""
 
 
 def findings(
-    standard: Standard, tallies: Tallies, labels: Sequence[str], examples: Array
+    standard: Standard, tallies: Tallies, schema: Schema, examples: Array
 ) -> list[Finding]:
     """Return a finding for each client, from the test on which it scored highest."""
-    scores = standard.scores(tallies)
+    scores, labels = standard.scores(tallies), schema.labels
     by_class = np.maximum(scores["class"], scores["confusion"])
     wrong = np.hstack([by_class, scores["labels"], scores["relabelling"]]).max(axis=1)
     prevalence, pattern = scores["prevalence"].max(axis=1), scores["pattern"].max(axis=1)
@@ -66,6 +78,8 @@ def findings(
             reason, blamed = accuse(client)
             more = f" ({len(blamed)} classes stand out in all)" if len(blamed) > NAMED else ""
             classes = tuple(labels[label] for label in blamed)
+            if template := IN_OTHER_TASKS.get((schema.task, reason.code)):
+                reason, classes = replace(reason, template=template), ()
             return replace(found, removed=True, reason=reason.of(more=more), classes=classes)
         if tallies.differs[client] and found.detectable:
             return replace(found, reason=DIFFERENT.of(share=found.detectable))

@@ -1,11 +1,11 @@
 """Dealing a node's samples to groups, whose means show how samples vary but show no sample."""
 
+import math
 from collections import defaultdict
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from flwr_robust.data.arrays import Values, as_type, device_of, to_device, to_numpy
 from flwr_robust.methods.linear.discriminator import LOUD
 from flwr_robust.methods.linear.messages import GroupMeans, halves
 from flwr_robust.schema import Array
@@ -25,13 +25,13 @@ class Grouping:
         self._sums: dict[tuple[int, int], Array] = {}
         """By label and block. Full blocks are added to the first that shares their group."""
 
-    def add(self, inputs: Tensor, labels: Array, rows: Tensor | None) -> None:
+    def add(self, inputs: Values, labels: Array, rows: Values | None) -> None:
         """Deal these samples, and add up their `rows` of features."""
         # Repeats share a block, as in different halves they would confirm each other as a pattern.
         # A narrow row is too quiet for that, and may well be repeated by chance.
-        wide = inputs[0].numel() > LOUD**2
+        wide = math.prod(inputs.shape[1:]) > LOUD**2
         dealt = []
-        for label, sample in zip(labels.tolist(), inputs.cpu().numpy(), strict=True):
+        for label, sample in zip(labels.tolist(), to_numpy(inputs), strict=True):
             ranks = self._ranks[label]
             rank = ranks.setdefault(hash(sample.tobytes()) if wide else len(ranks), len(ranks))
             dealt.append((label, rank // self._size))
@@ -39,8 +39,8 @@ class Grouping:
         if rows is not None:
             blocks, index = np.unique(self._dealt[-1], axis=0, return_inverse=True)
             # A product, since `index_add_` adds in no fixed order on a GPU.
-            members = torch.from_numpy(index == np.arange(len(blocks))[:, None]).to(rows)
-            totals = (members @ rows).cpu().numpy().astype(float)
+            members = to_device(index.ravel() == np.arange(len(blocks))[:, None], device_of(rows))
+            totals = to_numpy(as_type(members, "float32") @ as_type(rows, "float32")).astype(float)
             sums, self._sums = [*self._sums.items(), *zip(blocks.tolist(), totals, strict=True)], {}
             for (label, block), total in sums:
                 full = (block + 1) * self._size <= len(self._ranks[label])

@@ -59,7 +59,7 @@ class Linear(LinearOptions[LinearState]):
     """
 
     state_type = LinearState
-    cleans = True
+    cleans = any_task = True
 
     def screen(self, session: Session, saved: LinearState | None) -> Findings:
         outlines, classes = _outlines(session), len(session.schema.labels)
@@ -228,5 +228,5 @@ def _findings(
     session: Session, nodes: Collection[str], standard: Standard, tallies: Tallies
 ) -> dict[str, Finding]:
     examples = np.array([session.participants[node].examples for node in nodes])
-    found = findings(standard, tallies, session.schema.labels, examples)
+    found = findings(standard, tallies, session.schema, examples)
     return dict(zip(nodes, found, strict=True))

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from flwr_robust.data.sources import read_batches
+from flwr_robust.data.batch import parse
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.options import blaming, require_unpacked, some
 from flwr_robust.schema import Array
@@ -48,7 +48,7 @@ def file_name(path: Path | str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Arrays:
-    """Samples as numbers, and their labels as text."""
+    """Samples as numbers or text, and their labels as text. Other targets stay as they are."""
 
     x: Array
     labels: Array
@@ -86,12 +86,13 @@ def read_npz(path: Path, notes: list[str], prefix: str = "") -> Arrays:
         origins, rows = Origins(f"{file_name(path)}, index ", np.arange(len(y))), np.arange(len(y))
         if y.dtype.kind == "f":
             rows = rows[~np.isnan(y).any(axis=tuple(range(1, y.ndim)))]
-        for kept, labels in read_batches((rows, y[rows]), batch_size=len(y) or 1, columns=None):
-            if len(rows := kept.numpy().ravel()) < len(y):
+        if len(rows):
+            if len(rows) < len(y):
                 absent = origins.take(np.setdiff1d(origins.places, rows))
                 notes.append(f"samples without a label are left out: {absent}")
-                x, origins = x[rows], origins.take(rows)
-            return Arrays(x, labels.astype(str), origins)
+                x, y, origins = x[rows], y[rows], origins.take(rows)
+            read = parse((rows, y), None)
+            return Arrays(x, y if read.flaws else np.array(read.labels), origins)
     raise DataError("the data are empty" + ": no sample has a label" * bool(len(y)))
 
 

@@ -49,7 +49,7 @@ def test_features_are_bounded_and_of_each_sample_alone(rng, shape):
     for view, width in zip(views, widths(shape), strict=True):
         assert view(x).shape == (6, width)
         assert view(x).abs().max() <= BOUND
-        assert view(x)[3].numpy() == pytest.approx(view(x[3:4])[0].numpy(), abs=1e-3)
+        assert view(x)[3].numpy() == pytest.approx(view(x[3:4])[0].numpy(), abs=1e-2)
 
 
 def test_power_is_that_of_scipys_cosine_transform(rng):

@@ -7,9 +7,8 @@ holds and whatever the server sends. No sample can cause an error, since that wo
 import math
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
+from flwr_robust.data.arrays import Values, average, resample, to_numpy
 from flwr_robust.data.node_data import Batches, NodeData
 from flwr_robust.data.options import ClientOptions
 from flwr_robust.methods.linear.discriminator import Classifier
@@ -50,7 +49,7 @@ def pooled_sums(batches: Batches, classes: int, width: int, seed: int) -> Array:
         parts = np.c_[
             np.full(len(labels), COUNT_PART), FEATURE_PART * _features(inputs, width, seed)
         ]
-        np.add.at(rows, labels.cpu().numpy(), parts)
+        np.add.at(rows, to_numpy(labels), parts)
     return rows[:-1]
 
 
@@ -59,17 +58,17 @@ def tally(batches: Batches, classifier: Classifier, seed: int) -> Array:
     counts = np.zeros((2, len(classifier.bias) + 1))
     for inputs, labels in batches:
         likeliest = classifier.doubt(_features(inputs, FEATURES, seed)).argmin(axis=1)
-        given = labels.cpu().numpy()
+        given = to_numpy(labels)
         np.add.at(counts, ((likeliest != given).astype(int), given), 1)
     return np.asarray(np.c_[TOTAL_PART * counts.sum(axis=1), CLASS_PART * counts[:, :-1]])
 
 
-def _features(inputs: Tensor, width: int, seed: int) -> Array:
+def _features(inputs: Values, width: int, seed: int) -> Array:
     """Return a thumbnail, or the row itself, turned into `width` numbers of norm at most 1."""
     if is_image := inputs.ndim == 4:
         side = max(1, round(math.sqrt(width / inputs.shape[1])))
-        inputs = functional.adaptive_avg_pool2d(inputs, side).flatten(1)
-    rows = inputs.double().cpu().numpy()
+        inputs = resample(inputs, (side, side), average).reshape(len(inputs), -1)
+    rows = to_numpy(inputs).astype(float)
     columns = rows.shape[1]
     if columns > width:
         rows = rows @ np.linalg.qr(np.random.default_rng(seed).normal(size=(columns, width)))[0]

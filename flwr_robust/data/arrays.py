@@ -1,0 +1,102 @@
+"""Computing with NumPy or with torch, whichever holds the values. Nothing here imports torch."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from flwr_robust.schema import Array
+
+if TYPE_CHECKING:
+    import torch
+
+Values: TypeAlias = Any
+"""An array or a tensor. Only what both libraries spell alike may be used on it."""
+Device: TypeAlias = "torch.device | None"
+"""Where values lie. None is NumPy."""
+
+
+def is_tensor(values: object) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and torch.is_tensor(values)
+
+
+def library(values: Values) -> Any:
+    return sys.modules["torch"] if is_tensor(values) else np
+
+
+def device_of(values: Values) -> Device:
+    return values.device if is_tensor(values) else None
+
+
+def to_numpy(values: Values) -> Array:
+    if not is_tensor(values):
+        return np.asarray(values)
+    unknown_to_numpy = values.dtype == library(values).bfloat16
+    return np.asarray((values.float() if unknown_to_numpy else values).detach().cpu().numpy())
+
+
+def to_device(values: Values, device: Device) -> Values:
+    if device is None:
+        return to_numpy(values)
+    if not is_tensor(values):  # a copy, as torch takes no read-only or reversed array
+        values = sys.modules["torch"].from_numpy(np.array(values, order="C"))
+    return values.to(device)
+
+
+def as_type(values: Values, name: str) -> Values:
+    dtype = getattr(library(values), name)
+    return values.to(dtype) if is_tensor(values) else values.astype(dtype, copy=False)
+
+
+@lru_cache(maxsize=64)
+def constant(make: Callable[..., Array], *sizes: int, device: Device) -> Values:
+    """Return `make(*sizes)` in single precision on the device."""
+    return to_device(make(*sizes).astype(np.float32), device)
+
+
+def resample(values: Values, shape: Sequence[int], weights: Callable[[int, int], Array]) -> Values:
+    """Give the last axes this shape. `weights(new, old)` is the matrix for one axis."""
+    for axis, size in reversed([*enumerate(shape, values.ndim - len(shape))]):
+        if (old := values.shape[axis]) == size:
+            continue
+        matrix = constant(weights, size, old, device=device_of(values))
+        before, after = values.shape[:axis], values.shape[axis + 1 :]
+        if after:
+            values = matrix @ values.reshape(-1, old, math.prod(after))
+        else:
+            values = values.reshape(-1, old) @ matrix.T
+        values = values.reshape(*before, size, *after)
+    return values
+
+
+def mean_state(states: Values, attended: Values | None) -> Values:
+    """Return the mean over an image's places or a text's tokens, apart from its padding."""
+    if attended is None:
+        return states.float().mean(dim=(2, 3) if states.ndim == 4 else 1)
+    weights = to_device(attended, states.device).float()[:, :, None]
+    return (states.float() * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
+
+
+def linear(new: int, old: int) -> Array:
+    """Linear interpolation, widened against aliasing where it shrinks."""
+    distances = (np.arange(new)[:, None] + 0.5) * old / new - np.arange(old) - 0.5
+    return _rows_of_one(np.maximum(1 - np.abs(distances) / max(old / new, 1), 0))
+
+
+def average(new: int, old: int) -> Array:
+    """The mean of the old cells that each new one touches."""
+    starts, cells = np.arange(new)[:, None] * old, np.arange(old) * new
+    return _rows_of_one((cells + new > starts) & (cells < starts + old))
+
+
+def nearest(new: int, old: int) -> Array:
+    return np.eye(old)[np.arange(new) * old // new]
+
+
+def _rows_of_one(weights: Array) -> Array:
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

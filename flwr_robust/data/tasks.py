@@ -1,0 +1,204 @@
+"""Every task as classification, so that one method, its reach and its cleaning serve them all.
+
+Each record stays one record. docs/tasks.md gives the reasons for each reading.
+"""
+
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from flwr_robust.data.batch import Batch, as_label
+from flwr_robust.data.inputs import VOCABULARY, bag_of_words
+from flwr_robust.errors import DataError
+from flwr_robust.labels import BLANK, MISSING, is_marker
+from flwr_robust.schema import Array, Task
+
+Adapter: TypeAlias = Callable[[Batch], Batch]
+
+LOW, HIGH = "low", "high"
+RESPONSE_CLASSES = 8
+IGNORED_TOKEN = -100
+"""In the labels of Hugging Face's language models, it covers the prompt and the padding."""
+_SENTENCE = 6
+"""Targets that mostly differ, and have more words than this on average, are no classes' names."""
+_SCALES = 2, 8
+_MOST_CHANNELS = 8
+
+
+def infer_task(batches: Sequence[Batch]) -> Task:
+    """Return the task that most of these first records can only have, or else classification."""
+    votes = [_task_of(batch, row) for batch in batches for row in range(len(batch.labels))]
+    task: Task = max(sorted(set(votes)) or ["classification"], key=votes.count)
+    targets = [target for batch in batches for target in batch.targets]
+    if task == "classification" and "multilabel" in votes:  # one label is a set of labels too
+        task = "multilabel" if votes.count("multilabel") > len(votes) / 10 else task
+    texts = [target for target in targets if isinstance(target, str)]
+    sentences = sum(len(text.split()) for text in texts) > _SENTENCE * len(targets)
+    return "generation" if sentences and 2 * len(set(texts)) > len(targets) else task
+
+
+def _task_of(batch: Batch, row: int) -> Task:
+    target = batch.targets[row]
+    if row not in batch.flaws:
+        return "classification"
+    values = np.asarray(target).squeeze()
+    if values.ndim == 0:
+        return "regression" if values % 1 else "classification"
+    if values.ndim > 1:
+        return "segmentation" if not (values % 1).any() else "classification"
+    if batch.attended is not None and len(values) > 2:
+        ids, shown = batch.each_input()[row], np.flatnonzero(values != IGNORED_TOKEN)
+        if len(shown) > 1 and np.isin(values[shown], ids).mean() > 0.9:
+            return "generation"
+    is_set = values.dtype.kind == "U" or np.isin(values, (0, 1)).all()
+    return "multilabel" if is_set else "classification"
+
+
+def adapter(task: Task, batches: Iterable[Batch]) -> Adapter:
+    """Return what gives a batch its classes. Some tasks first look at all the node's `batches`."""
+    if task == "regression":
+        return _regression(batches)
+    if task == "generation":
+        return _generation(batches)
+    return {"multilabel": _multilabel, "segmentation": _segmentation}.get(task, lambda b: b)
+
+
+def _relabelled(batch: Batch, label: Callable[[int], str], **changes: Any) -> Batch:
+    labels, flaws = [], {}
+    for row in range(len(batch.labels)):
+        try:
+            labels.append(label(row))
+        except DataError as error:
+            labels.append(MISSING)
+            flaws[row] = str(error)
+    return replace(batch, labels=labels, flaws=flaws, **changes)
+
+
+def _regression(batches: Iterable[Batch]) -> Adapter:
+    """A target is low or high against the node's own median, so that a site's level cancels."""
+
+    def quantity(target: Any) -> float:
+        try:
+            return float(np.mean(np.asarray(target, float)))
+        except (TypeError, ValueError):
+            if is_marker(str(target)):
+                return math.nan
+            raise DataError(f"the target {target!r:.40} is no number; correct it") from None
+
+    def readable(target: Any) -> float:
+        try:
+            return quantity(target)
+        except DataError:
+            return math.nan
+
+    values = np.array([readable(target) for batch in batches for target in batch.targets])
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    cut = distinct[np.abs(counts.cumsum() - counts.sum() / 2).argmin()] if len(counts) else 0
+
+    def label(target: Any) -> str:
+        value = quantity(target)
+        return MISSING if not math.isfinite(value) else HIGH if value > cut else LOW
+
+    return lambda batch: _relabelled(batch, lambda row: label(batch.targets[row]))
+
+
+def _multilabel(batch: Batch) -> Batch:
+    """A record stands for one of its labels, which take turns by its position."""
+
+    def label(row: int) -> str:
+        target = batch.targets[row]
+        if isinstance(target, str):
+            target = [word.strip() for word in re.split("[|;]", target) if word.strip()]
+        elif not isinstance(target, list | tuple | set | frozenset):
+            target = [target]
+        elif len(target) > 2 and all(value in (0, 1) for value in target):
+            target = np.flatnonzero([*target])
+        labels = sorted(map(as_label, target))
+        return labels[batch.positions[row] % len(labels)] if labels else BLANK
+
+    return _relabelled(batch, label)
+
+
+def _segmentation(batch: Batch) -> Batch:
+    """An image stands for one of its regions, and is how that differs from the rest of it."""
+    pairs = zip(batch.each_input(), batch.targets, batch.positions, strict=True)
+    rows, labels = zip(*(_region(*pair) for pair in pairs), strict=True)
+    return _relabelled(batch, labels.__getitem__, inputs=np.array(rows), attended=None)
+
+
+def _region(image: Any, target: Any, position: int) -> tuple[Array, str]:
+    image, mask = np.asarray(image).squeeze(), np.asarray(target).squeeze()
+    if mask.ndim > 2 and mask.shape not in (image.shape, image.shape[1:], image.shape[:-1]):
+        mask = mask.argmax(axis=int(np.argmin(mask.shape)))  # a plane for each class
+    if image.shape[:-1] == mask.shape:
+        image = np.moveaxis(image, -1, 0)
+    if mask.ndim < 2 or image.shape[-mask.ndim :] != mask.shape:
+        raise DataError(
+            f"in record {position}, the mask is {mask.shape} but the image {image.shape}; "
+            "give both one size"
+        )
+    planes = [image.reshape(-1, *mask.shape)[:_MOST_CHANNELS].astype(np.float32)]
+    for scale in _SCALES:
+        around = [np.roll(planes[0], s, a + 1) for a in range(mask.ndim) for s in (-scale, scale)]
+        planes += [np.mean(around, axis=0), np.std(around, axis=0)]
+    maps = np.concatenate(planes).reshape(-1, mask.size)
+    regions, index = np.unique(np.rint(mask.astype(float)), return_inverse=True)
+    if len(regions) < 2:
+        return 0 * maps[:, 0], BLANK
+    chosen = position % len(regions)
+    inside = index.ravel() == chosen
+    contrast = maps[:, inside].mean(axis=1) - maps[:, ~inside].mean(axis=1)
+    return contrast / (maps.std(axis=1) + 1e-12), f"region {regions[chosen]:.0f}"
+
+
+def _generation(batches: Iterable[Batch]) -> Adapter:
+    """A prompt's class is a hash of its response, so a trigger of one response is a pattern.
+
+    A few columns show that class as far as prompt and response share words that are rare here.
+    """
+    counts, total = np.zeros(VOCABULARY), 0
+    for batch in batches:
+        prompts, responses, _ = _exchanges(batch)
+        counts, total = counts + (prompts + responses).sum(axis=0) / 2, total + len(prompts)
+    rarity = np.log((total + 1) / (counts + 1))
+
+    def adapt(batch: Batch) -> Batch:
+        prompts, responses, classes = _exchanges(batch)
+        shared = (prompts * responses) @ rarity**2
+        lengths = np.sqrt((prompts @ rarity**2) * (responses @ rarity**2))
+        agreement = np.tanh(shared / (lengths + 1e-9) / AGREEMENT)
+        prompts[:, :RESPONSE_CLASSES] = np.eye(RESPONSE_CLASSES)[classes] * agreement[:, None]
+        labels = [f"response {each}" for each in classes]
+        return _relabelled(batch, labels.__getitem__, inputs=prompts, attended=None)
+
+    return adapt
+
+
+AGREEMENT = 0.1
+
+
+def _exchanges(batch: Batch) -> tuple[Array, Array, list[int]]:
+    """Return the words of the prompts and of the responses, and the responses' classes."""
+    prompts, responses = [], []
+    for given, target in zip(batch.each_input(), batch.targets, strict=True):
+        if not isinstance(given, str) and not isinstance(target, str):
+            target = np.asarray(target)[np.asarray(target) != IGNORED_TOKEN]
+            given, target = _split(given, target)
+        prompts.append(bag_of_words(given))
+        responses.append(bag_of_words(target if isinstance(target, np.ndarray) else str(target)))
+    classes = [zlib.crc32(bag.tobytes()) % RESPONSE_CLASSES for bag in responses]
+    return np.array(prompts), np.array(responses), classes
+
+
+def _split(ids: Array, response: Array) -> tuple[Array, Array]:
+    """A causal model's ids end with the response. With no prompt masked, that is their half."""
+    response = response[: len(ids)] if np.array_equal(response[: len(ids)], ids) else response
+    if not len(response) or not np.array_equal(ids[-len(response) :], response):
+        return ids, response
+    cut = len(ids) - len(response) or len(ids) // 2
+    return ids[:cut], ids[cut:]
