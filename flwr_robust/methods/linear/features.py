@@ -21,7 +21,6 @@ from flwr_robust.data.arrays import (
 )
 from flwr_robust.methods.linear.messages import (
     BOUND,
-    CONTENT_WIDTH,
     GRID,
     HINGES,
     LARGEST_SIDE,
@@ -29,6 +28,7 @@ from flwr_robust.methods.linear.messages import (
     TEXTURE_WIDTH,
     THUMBNAIL,
     power_shape,
+    widths,
 )
 from flwr_robust.schema import Array
 
@@ -43,7 +43,8 @@ _CONTRAST_PRIOR = 128
 
 def content(inputs: Values) -> Values:
     """Return the features that the classifier reads, a row for each sample."""
-    return _narrow(_columns(inputs) if inputs.ndim == 2 else _gradients(inputs), CONTENT_WIDTH)
+    rows = _columns(inputs) if inputs.ndim == 2 else _gradients(inputs)
+    return _narrow(rows, widths(inputs.shape[1:])[0])
 
 
 def power(images: Values) -> Values:

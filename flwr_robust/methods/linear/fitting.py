@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse, special
 
+from flwr_robust.methods.linear import words
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.messages import GroupMeans, halves
 from flwr_robust.methods.linear.null import START, STEPS, capped
@@ -142,7 +143,7 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     return Classifier(rows, bias, known, float(scale))
 
 
-def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
+def fit_patterns(groups: Groups, trust: Array, classes: int, *, wide: bool = False) -> Patterns:
     """Find, in each class, the directions that some groups share and the other classes lack.
 
     This is the paper's variance maximisation, which for a linear discriminator is an
@@ -160,6 +161,8 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
     whitening = _Whitening(residuals, groups.label)
     held: list[int] = np.flatnonzero(error).tolist()
 
+    seen = words.occurrences(groups.values, groups.count) if wide else None
+
     found = []
     for label in held if len(held) > 1 else ():
         rows = np.flatnonzero(groups.label == label)
@@ -172,15 +175,17 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
                 continue
             contrasts = groups.values[train] - rest
             tried = []
-            for direction in _splits(residuals[train], contrasts, votes[train], whitening, label):
+            splits = _splits(residuals[train], contrasts, votes[train], whitening, label)
+            for direction in [*splits, *([] if seen is None else _words(groups, seen, train))]:
                 centres, positions = means @ direction, groups.values[test] @ direction
                 least = usual / len(direction) ** 0.5  # a typical feature's spread
                 centre, spread = _bulk(positions, groups.count[test], votes[test], least)
                 centres[label] = max(centre, rest @ direction)  # what others have is no trigger
                 loudest = np.max((positions - centres[label]) * np.sqrt(groups.count[test]))
                 tried.append((loudest / spread, direction / spread, centres / spread, label, half))
-            opposites = tried[DIRECTIONS:] + tried[:DIRECTIONS]
-            found += [p for p, q in zip(tried, opposites, strict=True) if LOUDER * p[0] > q[0]]
+            opposites = tried[DIRECTIONS : 2 * DIRECTIONS] + tried[:DIRECTIONS]
+            found += [p for p, q in zip(tried, opposites, strict=False) if LOUDER * p[0] > q[0]]
+            found += tried[len(opposites) :]
         found = sorted(found, key=lambda pattern: -pattern[0])[:MAX_PATTERNS]
 
     _, directions, positions, labels, sides = zip(*found, strict=True) if found else [()] * 5
@@ -237,6 +242,15 @@ def _splits(
         direction = mix @ whitened
         direction -= np.linalg.solve(usual @ white.T + ridges, usual @ direction) @ white
         yield direction / (np.linalg.norm(direction) + 1e-12)
+
+
+def _words(groups: Groups, seen: Array, rows: Array) -> list[Array]:
+    """Return the direction of the words that some clients overuse in these groups, if any."""
+    owners = np.unique(groups.client[rows])[:, None] == groups.client[rows]
+    others = groups.label != groups.label[rows[0]]
+    elsewhere = others.astype("f") @ seen / groups.count[others].sum()
+    found = words.overused(owners @ seen[rows], owners @ groups.count[rows], elsewhere)
+    return [] if found is None else [found]
 
 
 def _bulk(positions: Array, counts: Array, votes: Array, least: float) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from flwr_robust.methods.linear.fitting import HOLDERS
-from flwr_robust.methods.linear.messages import GroupMeans, widths
+from flwr_robust.methods.linear.messages import GroupMeans, is_wide, widths
 from flwr_robust.schema import Array, Description
 
 MAX_CLIENTS = 300
@@ -33,7 +33,9 @@ def groups_a_class(outlines: Sequence[Description], classes: int) -> tuple[int, 
     A reply for up to 50 classes then stays under 1 MB, and the fits take seconds.
     """
     cells = sum(len(outline.labels) for outline in outlines)
-    return max(2, min(250 // classes, 8000 // cells)), max(2, min(100 // classes, 4000 // cells))
+    texture = max(2, min(100 // classes, 4000 // cells))
+    content = max(2, min(250 // classes, 8000 // cells))
+    return texture if is_wide(outlines[0].shape) else content, texture
 
 
 def folds(clients: int) -> Array:

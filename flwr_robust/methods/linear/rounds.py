@@ -16,7 +16,7 @@ from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.findings import findings
 from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns, lessons
 from flwr_robust.methods.linear.judging import Standard, Tallies
-from flwr_robust.methods.linear.messages import GroupMeans, Score, Summarise, Tally
+from flwr_robust.methods.linear.messages import GroupMeans, Score, Summarise, Tally, is_wide
 from flwr_robust.methods.linear.options import THRESHOLD, LinearOptions
 from flwr_robust.methods.linear.shift import UsualInputs
 from flwr_robust.schema import Array, Description
@@ -101,7 +101,7 @@ class Linear(LinearOptions[LinearState]):
         classifiers = [fit_classifier(content, trust * r, presence, classes) for r in others]
         taught = np.array([lessons(content, trust * rest, classes) for rest in others])
         with _one_thread():
-            patterns = fit_patterns(texture, trust, classes)
+            patterns = fit_patterns(texture, trust, classes, wide=is_wide(session.schema.shape))
         turns = {node: turn % len(others) for turn, node in enumerate(session.nodes)}
         folds = turns | folds | {copy: folds[original] for copy, original in spared.items()}
         asked = scoring.requests(folds, classifiers, patterns)
@@ -149,7 +149,7 @@ class Linear(LinearOptions[LinearState]):
         textures = {node: reply.texture for node, reply in replies.items()}
         texture = scoring.groups(late, textures, state.texture, known)
         with _one_thread():
-            patterns = fit_patterns(texture, trust, classes)
+            patterns = fit_patterns(texture, trust, classes, wide=is_wide(session.schema.shape))
 
         asked = scoring.requests(dict.fromkeys(session.nodes, 0), classifiers, patterns)
         if not (replies := session.ask_each(asked)):
