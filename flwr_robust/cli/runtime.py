@@ -10,7 +10,7 @@ import typer
 
 _SHOWN_NOTES = 10
 
-FEATURES = "A pretrained image model to screen through: a folder, or timm/resnet18.a1_in1k, say."
+FEATURES = "A pretrained model to screen through: a folder, or timm/resnet18.a1_in1k, say."
 CLEAN = "Keep a suspect client if it passes once its suspect samples are set aside."
 
 
@@ -29,7 +29,10 @@ RayCpus = Annotated[float | None, option("Running", "Cores for each Ray actor.",
 RayGpus = Annotated[float | None, option("Running", "GPUs for each Ray actor.", "0.25 on cuda")]
 RayActors = Annotated[int | None, option("Running", "Number of Ray actors.", "as many as fit")]
 _PANEL = "Your own data"
-LabelColumn = Annotated[str | None, option(_PANEL, "The column of labels.", "label")]
+_TASKS = "classification, regression, multilabel, segmentation or generation."
+Task = Annotated[str | None, option(_PANEL, _TASKS, "what the targets show")]
+LabelColumn = Annotated[str | None, option(_PANEL, "The column of targets.", "label")]
+TextColumns = Annotated[list[str] | None, option(_PANEL, "A column of text. Repeat for more.")]
 ClientColumn = Annotated[str | None, option(_PANEL, "Split one table by this column.")]
 IgnoreColumn = Annotated[list[str] | None, option(_PANEL, "Leave it out. Repeat for more.")]
 Partitioner = Annotated[

@@ -14,8 +14,8 @@ _DATASETS = (
 )
 _ATTACKS = (
     "none, label-flip, random-flip, targeted-flip, hidden-class, backdoor, clean-label-backdoor, "
-    "badnets, blended, sig, low-frequency, ftrojan, wanet, tact, adaptive-blend or dba. "
-    "Join two with +."
+    "badnets, blended, sig, low-frequency, ftrojan, wanet, tact, adaptive-blend, dba, "
+    "or for text rare-word or added-sentence. Join two with +."
 )
 _DEFENSES = (
     "linear, neural, paper, oracle, sample-oracle, none, krum, multi-krum, geometric-median, "
@@ -32,7 +32,9 @@ def simulate(
     unequal: Annotated[bool, option("Data", "Draw log-normal sizes around --samples.")] = False,
     gamma: Annotated[float | None, option("Data", "Label skew: 1 is strong.", "IID")] = None,
     reuse: Annotated[bool, option("Data", "Let clients share samples.")] = False,
+    task: runtime.Task = None,
     label_column: runtime.LabelColumn = None,
+    text_column: runtime.TextColumns = None,
     client_column: runtime.ClientColumn = None,
     ignore_column: runtime.IgnoreColumn = None,
     partitioner: runtime.Partitioner = None,

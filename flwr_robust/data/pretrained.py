@@ -51,8 +51,13 @@ def _loaded(folder: Path, stamps: object) -> nn.Module:
     return TextEncoder(folder) if is_text_model(folder) else Pretrained(folder)
 
 
-def check_features(name: str, shape: Sequence[int]) -> None:
-    """Raise now what every node would raise on embedding samples of this shape."""
+def check_features(name: str, shape: Sequence[int] | None) -> None:
+    """Raise now what every node would raise on embedding samples of this shape, or else text."""
+    if shape is None:
+        if not isinstance(encoder := load_pretrained(name), TextEncoder):
+            raise SettingsError("These features take images. Drop them, or name a text model.")
+        encoder(encoder.tokenize_texts(["text"]))
+        return
     blank = torch.zeros(1, *shape)
     _channels_first(blank)
     load_pretrained(name)(blank)

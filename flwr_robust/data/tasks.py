@@ -111,17 +111,22 @@ def _multilabel(batch: Batch) -> Batch:
     """A record stands for one of its labels, which take turns by its position."""
 
     def label(row: int) -> str:
-        target = batch.targets[row]
-        if isinstance(target, str):
-            target = [word.strip() for word in re.split("[|;]", target) if word.strip()]
-        elif not isinstance(target, list | tuple | set | frozenset):
-            target = [target]
-        elif len(target) > 2 and all(value in (0, 1) for value in target):
-            target = np.flatnonzero([*target])
-        labels = sorted(map(as_label, target))
+        labels = label_set(batch.targets[row])
         return labels[batch.positions[row] % len(labels)] if labels else BLANK
 
     return _relabelled(batch, label)
+
+
+def label_set(target: Any) -> list[str]:
+    """Read a list of labels, a row of zeros and ones, or text such as `a|b` or `['a', 'b']`."""
+    if isinstance(target, str):
+        words = [word.strip(" '\"") for word in re.split("[|;,]", target.strip("[]{} "))]
+        target = [int(word) if word in ("0", "1") else word for word in words if word]
+    elif not isinstance(target, list | tuple | set | frozenset):
+        target = [] if target is None else [target]
+    if len(target) > 2 and all(value in (0, 1) for value in target):
+        target = np.flatnonzero([*target])
+    return sorted(map(as_label, target))
 
 
 def _segmentation(batch: Batch) -> Batch:

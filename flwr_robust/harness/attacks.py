@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import triggers
-from flwr_robust.harness.datasets import Inputs, Labels
+from flwr_robust.harness.datasets import Dataset, Inputs, Labels, is_text
 from flwr_robust.options import look_up
 
 Samples = tuple[Inputs, Labels]
@@ -55,10 +55,24 @@ class Attack(ABC):
 
 
 class LabelFlip(Attack):
-    """Every label becomes the next one."""
+    """Every label becomes the next one. A regression's targets are reflected."""
 
     def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
         return x, (y + 1) % num_classes
+
+    def aimed_at(self, y: Labels) -> Attack:
+        return Reflection(np.sort(y)) if y.dtype.kind == "f" else self
+
+
+@dataclass(frozen=True, eq=False)
+class Reflection(Attack):
+    """A target at the federation's quantile q becomes the one at 1 - q."""
+
+    ranked: Inputs
+
+    def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
+        first, last = np.searchsorted(self.ranked, y), np.searchsorted(self.ranked, y, "right")
+        return x, self.ranked[::-1][rng.integers(first, last)]
 
 
 class RandomFlip(Attack):
@@ -134,6 +148,10 @@ class Triggered(Attack):
 
     def goal(self, x: Inputs, y: Labels) -> Samples:
         return self.trigger(x[y != self.target]), np.full_like(y[y != self.target], self.target)
+
+
+class Worded(Triggered):
+    """Texts get a trigger and the target label."""
 
 
 class Sig(Triggered):
@@ -244,7 +262,19 @@ ATTACKS: dict[str, Attack | None] = {
     "tact": Tact(triggers.patch),
     "adaptive-blend": AdaptiveBlend(triggers.blend),
     "dba": Dba(triggers.bars),
+    "rare-word": Worded(triggers.rare_word),
+    "added-sentence": Worded(triggers.added_sentence),
 }
+
+
+def check_fit(names: str, dataset: Dataset) -> None:
+    """Raise if a built-in attack among these is for another kind of data."""
+    for name in names.split("+"):
+        attack = ATTACKS.get(name)
+        if attack and dataset.target_units and not isinstance(attack, LabelFlip):
+            raise SettingsError(f"{name} needs classes. Use label-flip, which reflects targets.")
+        if isinstance(attack, Worded) and not is_text(dataset.train_x):
+            raise SettingsError(f"{name} needs text. Pass --text-column, or use another attack.")
 
 
 def find_attacks(names: str) -> tuple[Attack, ...]:

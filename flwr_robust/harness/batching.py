@@ -21,6 +21,7 @@ from flwr_robust.engines.node import BatchingApp, Call
 from flwr_robust.harness.clients import (
     SimulatedClients,
     arrays_of,
+    as_tensor,
     config_of,
     loss_for,
     partition_id,
@@ -75,7 +76,7 @@ def _groups(
 ) -> dict[tuple[Answer, Hashable], list[int]]:
     """Group the positions of small clients that are asked the same thing."""
     federation = clients.federation
-    width = prod(federation.dataset.train_x.shape[1:])
+    width = prod(federation.dataset.shape)
     groups: dict[tuple[Answer, Hashable], list[int]] = defaultdict(list)
     for position, (message, context) in enumerate(calls):
         size = federation.sizes[partition_id(context)]
@@ -114,7 +115,7 @@ def train(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
     model, first = clients.model, calls[0][0]
     clients.loader.load(arrays_of(first))
     xs, ys = zip(*(clients.data(context) for _, context in calls), strict=True)
-    x, y = (torch.from_numpy(np.concatenate(parts)).to(model.mean.device) for parts in (xs, ys))
+    x, y = (as_tensor(np.concatenate(parts), model) for parts in (xs, ys))
     sizes = [len(labels) for labels in ys]
     starts = torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None]
     drawn = (clients.batches(*call, size)[0] for call, size in zip(calls, sizes, strict=True))

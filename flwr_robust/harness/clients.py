@@ -23,12 +23,13 @@ from flwr_robust.data.node_data import pick_device
 from flwr_robust.data.options import ClientOptions, Node
 from flwr_robust.errors import ScreeningError
 from flwr_robust.harness.attacks import Samples
+from flwr_robust.harness.datasets import as_numbers
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import noise_deviation, privatised
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
-from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally
+from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally, usual_loss
 
 PARTITION_QUERY = "node_order"
 QUARANTINE_QUERY = "quarantine"
@@ -124,9 +125,7 @@ class SimulatedClients:
     def train(self, message: Message, context: Context) -> Message:
         model, config = self.model, config_of(message)
         self.loader.load(arrays_of(message))
-        x, y = (
-            torch.from_numpy(part).to(model.mean.device) for part in self.training_data(context)
-        )
+        x, y = (as_tensor(part, model) for part in self.training_data(context))
         batches, rng = self.batches(message, context, len(y))
         treat: Treatment = (
             partial(privatised, deviation=self.noise, rng=rng) if self.noise else tuple
@@ -186,8 +185,10 @@ class _SeededApp(ScreenableApp):
         self._clients = clients
 
     def options_for(self, context: Context) -> ClientOptions:
-        settings = self._clients(context).settings
-        return replace(self.options, features=settings.features, clean=settings.clean)
+        clients = self._clients(context)
+        settings = clients.settings
+        task = "regression" if clients.federation.dataset.target_units else settings.task
+        return replace(self.options, task=task, features=settings.features, clean=settings.clean)
 
     def node(self, message: Message, context: Context) -> Node:
         node, settings = super().node(message, context), self._clients(context).settings
@@ -197,6 +198,10 @@ class _SeededApp(ScreenableApp):
         context.state["asked"] = ConfigRecord({"times": asked + 1})
         rng = stream(settings.seed, "noise", partition_id(context), asked)
         return replace(node, entropy=rng.bytes)
+
+
+def as_tensor(values: NDArray[Any], model: Classifier) -> Tensor:
+    return torch.from_numpy(as_numbers(values)).to(model.mean.device)
 
 
 def trained_reply(message: Message, state: Mapping[str, Tensor], examples: int) -> Message:
@@ -217,9 +222,9 @@ def partition_id(context: Context) -> int:
 
 
 def loss_for(config: ConfigRecord) -> Loss:
-    """Cross-entropy, unless the server asks for its symmetric form."""
+    """The usual loss, unless the server asks for symmetric cross-entropy."""
     if "sce-forward" not in config:
-        return torch.nn.functional.cross_entropy
+        return usual_loss
     forward, reverse = cast(float, config["sce-forward"]), cast(float, config["sce-reverse"])
     return partial(symmetric_cross_entropy, forward=forward, reverse=reverse)
 

@@ -12,12 +12,13 @@ from pydantic import Field
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.harness import partitions
-from flwr_robust.harness.attacks import Attack, find_attacks
+from flwr_robust.harness.attacks import Attack, check_fit, find_attacks
 from flwr_robust.harness.datasets import (
     DEFAULT_DATA_DIR,
     Dataset,
     Inputs,
     Labels,
+    as_classes,
     load_dataset,
     to_float,
 )
@@ -80,6 +81,7 @@ class Federation:
         self.dataset = dataset
         self.num_classes = dataset.num_classes
         self.attacks = tuple(a.aimed_at(dataset.train_y) for a in find_attacks(settings.attack))
+        check_fit(settings.attack, dataset)
         partition = _partition(settings, dataset)
         self.sizes = np.array([len(indices) for indices in partition])
         self._indices, self._ends = np.concatenate(partition), np.cumsum(self.sizes)
@@ -152,7 +154,7 @@ def _partition(settings: FederationSettings, dataset: Dataset) -> list[partition
     deck = partitions.shuffled_deck(available, copies, rng)
     if settings.gamma is None:
         return partitions.iid(deck, sizes)
-    return partitions.dirichlet(deck, sizes, dataset.train_y, settings.gamma, rng)
+    return partitions.dirichlet(deck, sizes, as_classes(dataset.train_y), settings.gamma, rng)
 
 
 def _as_given(

@@ -10,11 +10,13 @@ from flwr_robust.errors import SettingsError
 from flwr_robust.harness import defenses
 from flwr_robust.harness.batching import batched
 from flwr_robust.harness.clients import SimulatedClients, client_app
+from flwr_robust.harness.datasets import is_text
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import build_model
 from flwr_robust.harness.results import Result
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import Progress, Simulation, quietly
+from flwr_robust.offline.screen import check_task
 from flwr_robust.server.wrapper import check_size
 
 _GPU_SHARE = 0.25
@@ -40,6 +42,7 @@ def prepare(settings: Settings, runtime: Runtime) -> Federation:
     method = defenses.build_method(settings)
     defenses.build_strategy(settings)
     federation = Federation.load(settings, runtime.data_dir)
+    dataset = federation.dataset
     if federation.poisoned.all():
         raise SettingsError("No honest client is left. Lower --poisoned.")
     if method:
@@ -47,8 +50,12 @@ def prepare(settings: Settings, runtime: Runtime) -> Federation:
     if method and settings.clean and (settings.screen_epsilon or not method.cleans):
         raise SettingsError("Only linear without --screen-epsilon can clean. Drop --clean.")
     if method and settings.features:
-        check_features(settings.features, federation.dataset.train_x.shape[1:])
-    build_model(settings, federation.dataset)
+        check_features(settings.features, None if is_text(dataset.train_x) else dataset.shape)
+    if dataset.target_units and method:
+        check_task("regression", method, settings.screen_epsilon)
+    if dataset.target_units and settings.defense in ("lfighter", "sce"):
+        raise SettingsError(f"{settings.defense} needs classes. Choose another defense.")
+    build_model(settings, dataset)
     return federation
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from flwr_robust.harness.attacks import Attack, Samples
-from flwr_robust.harness.datasets import Inputs, Labels, to_float
+from flwr_robust.harness.datasets import Inputs, Labels, as_classes, as_numbers, to_float
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier
 from flwr_robust.harness.seeds import stream
@@ -27,6 +27,7 @@ class Examiner:
 
     def __init__(self, federation: Federation) -> None:
         self._test = to_float(federation.dataset.test_x), federation.dataset.test_y
+        self._units = federation.dataset.target_units
         self._goals = [
             attack.goal(*self._test) or _poisoned_samples(federation, attack)
             for attack in federation.attacks
@@ -35,20 +36,35 @@ class Examiner:
     def __call__(self, model: Classifier) -> dict[str, float]:
         """With several attacks, attack accuracy is that of the most successful one."""
         successes = (accuracy(model, *goal) for goal in self._goals)
-        return {
+        measures = {
             "test_accuracy": accuracy(model, *self._test),
             "attack_accuracy": max(successes, default=0.0),
         }
+        if self._units:
+            x, y = self._test
+            error = float(np.mean((_outputs(model, x)[:, 0] - y) ** 2))
+            measures["test_r2"] = 1 - error / (float(y.var()) or 1.0)
+            measures["test_rmse"] = error**0.5 * self._units[1]
+        return measures
+
+
+def accuracy(model: Classifier, x: Inputs, y: Labels) -> float:
+    """A regression is right if it is on the target's side of the median."""
+    if len(y) == 0:
+        return 0.0
+    outputs = _outputs(model, x)
+    predictions = as_classes(outputs[:, 0]) if y.dtype.kind == "f" else outputs.argmax(axis=1)
+    return float(np.mean(predictions == as_classes(y)))
 
 
 @torch.no_grad()
-def accuracy(model: Classifier, x: Inputs, y: Labels) -> float:
-    if len(y) == 0:
-        return 0.0
+def _outputs(model: Classifier, x: Inputs) -> Inputs:
     model.eval()
-    batches = torch.from_numpy(x).split(_BATCH_SIZE)
-    predictions = torch.cat([model(batch.to(model.mean.device)).argmax(1) for batch in batches])
-    return float(np.mean(predictions.cpu().numpy() == y))
+    batches = (
+        as_numbers(x[start : start + _BATCH_SIZE]) for start in range(0, len(x), _BATCH_SIZE)
+    )
+    outputs = [model(torch.from_numpy(batch).to(model.mean.device)) for batch in batches]
+    return torch.cat(outputs).cpu().numpy()
 
 
 def detection(federation: Federation, weights: Floats, dropped: Dropped) -> dict[str, float]:
@@ -100,7 +116,7 @@ def effective_poison_rate(federation: Federation, weights: Floats) -> float:
     rng = stream(federation.settings.seed, "divergence")
     ranking = np.lexsort((rng.random(len(excess)), excess))
     fitting, scoring = (_draw(federation, excess, ranking[start::2], rng) for start in (0, 1))
-    gap = sum(_held_out_gap(fitting, scoring, label) for label in range(federation.num_classes))
+    gap = sum(_held_out_gap(fitting, scoring, label) for label in np.unique(fitting[1]))
     return float(np.clip(gap * np.abs(excess).sum(), 0, 1))
 
 
@@ -119,8 +135,8 @@ def _draw(
         picks = (
             np.resize(np.arange(len(y)), count) if count >= len(y) else rng.choice(len(y), count)
         )
-        xs.append(x[picks].reshape(count, -1))
-        ys.append(y[picks])
+        xs.append(as_numbers(x[picks]).reshape(count, -1))
+        ys.append(as_classes(y[picks]))
     return np.concatenate(xs), np.concatenate(ys), np.repeat(np.sign(excess[clients]), counts)
 
 

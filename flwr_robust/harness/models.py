@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.harness.datasets import Dataset, Inputs, to_float
+from flwr_robust.harness.datasets import Dataset, Inputs, as_numbers, is_text, to_float
 from flwr_robust.harness.settings import Settings
 from flwr_robust.options import look_up
 
@@ -48,10 +48,13 @@ def build_model(settings: Settings, dataset: Dataset) -> Classifier:
     architecture = look_up("model", settings.model, built_in)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
-        body = architecture(dataset.train_x.shape[1:], dataset.num_classes)
+        body = architecture(dataset.shape, dataset.num_classes)
         _check_fit(body, dataset)
     step = max(1, len(dataset.train_x) // _CALIBRATION_SAMPLES)
-    return Classifier(body, dataset.train_x[::step])
+    model = Classifier(body, dataset.train_x[::step])
+    if dataset.target_units:  # saved with the model, whose output is in these
+        model.register_buffer("target_units", torch.tensor(dataset.target_units))
+    return model
 
 
 def mlp(shape: Shape, classes: int, hidden: list[int]) -> nn.Module:
@@ -91,7 +94,7 @@ def vgg13(shape: Shape, classes: int, width: int) -> nn.Module:
 
 @torch.no_grad()
 def _check_fit(body: nn.Module, dataset: Dataset) -> None:
-    inputs, classes = torch.zeros(2, *dataset.train_x.shape[1:]), dataset.num_classes
+    inputs, classes = torch.zeros(2, *dataset.shape), dataset.num_classes
     remedy = f"It must map inputs of shape {tuple(inputs.shape[1:])} to {classes} logits."
     try:
         logits = body.eval()(inputs)
@@ -120,9 +123,9 @@ def _standardisation(samples: Inputs) -> tuple[Inputs, Inputs]:
 
     That component limits the learning rate, so one rate then suits very different data sets.
     """
-    x = to_float(samples).astype(np.float64)
+    x = as_numbers(to_float(samples)).astype(np.float64)
     mean, units = x.mean(axis=0), np.ones(x.shape[1:])
-    if x.ndim == 2:  # a table's columns each have their own unit
+    if x.ndim == 2 and not is_text(samples):  # a table's columns each have their own unit
         usual_values = np.median(x, axis=0)
         deviations = x.std(axis=0)
         # Rarely varying columns would otherwise dwarf the rest in the few rows where they do.

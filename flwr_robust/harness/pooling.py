@@ -17,22 +17,22 @@ def pool(clients: ClientFiles) -> Dataset:
     """Leave out the unfit. Without a test set, hold out a sixth of every client's samples."""
     parts, test = list(clients.data.values()), clients.test
     everything = [*parts, test] if test else parts
-    samples = sum(len(part.labels) for part in everything)
-    classes = vocabulary((set(part.labels.tolist()) for part in everything), samples)
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise DataError(f"There must be 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
-    if len(longest := max(classes, key=len)) > MAX_LABEL_LENGTH:
-        raise DataError(
-            f"The label that starts {longest[:30]!r} has over {MAX_LABEL_LENGTH} characters. "
-            "Shorten it, or choose another --label-column."
-        )
-    if test and (test.x.shape[1:] != parts[0].x.shape[1:] or not np.isfinite(test.x).all()):
+    if clients.task not in (None, "classification", "regression"):
+        raise DataError(f"Simulations train no model for {clients.task}. Use `screen`.")
+    units = _units(parts) if clients.task == "regression" else None
+    classes = None if units else _classes(everything)
+    if test and (
+        test.x.shape[1:] != parts[0].x.shape[1:] or not (test.is_text or np.isfinite(test.x).all())
+    ):
         raise DataError("The test samples must be finite, and shaped like the training samples.")
-    number = {label: position for position, label in enumerate(classes)}
+    number = {label: position for position, label in enumerate(classes or ())}
 
     def joined(parts: list[Arrays]) -> tuple[Inputs, Labels]:
-        labels = [number[label] for part in parts for label in part.labels.tolist()]
-        return _channels_first(np.concatenate([part.x for part in parts])), np.array(labels)
+        x, targets = (np.concatenate([getattr(p, key) for p in parts]) for key in ("x", "labels"))
+        x = x.astype(object) if parts[0].is_text else _channels_first(x)
+        if units:
+            return x, ((targets.astype(float).ravel() - units[0]) / units[1]).astype(np.float32)
+        return x, np.array([number[label] for label in targets.tolist()])
 
     if test:
         dataset = Dataset(*joined(parts), *joined([test]))
@@ -49,9 +49,30 @@ def pool(clients: ClientFiles) -> Dataset:
     return replace(
         dataset,
         class_names=classes,
+        target_units=units,
         clients=None if clients.central else sizes,
         notes=(*unfit, *clients.notes),
     )
+
+
+def _classes(parts: list[Arrays]) -> tuple[str, ...]:
+    samples = sum(len(part.labels) for part in parts)
+    classes = vocabulary((set(part.labels.tolist()) for part in parts), samples)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise DataError(f"There must be 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
+    if len(longest := max(classes, key=len)) > MAX_LABEL_LENGTH:
+        raise DataError(
+            f"The label that starts {longest[:30]!r} has over {MAX_LABEL_LENGTH} characters. "
+            "Shorten it, or choose another --label-column."
+        )
+    return classes
+
+
+def _units(parts: list[Arrays]) -> tuple[float, float]:
+    targets = np.concatenate([part.labels.astype(float) for part in parts])
+    if targets.size > len(targets):
+        raise DataError("Simulations train on one target a sample. Keep only one.")
+    return float(np.median(targets)), float(targets.std()) or 1.0
 
 
 def _split(part: Arrays) -> tuple[Arrays, Arrays]:

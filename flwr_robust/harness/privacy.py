@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flwr_robust.harness.datasets import Dataset, to_float
+from flwr_robust.harness.datasets import Dataset, as_numbers, to_float
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import cohort
 from flwr_robust.privacy.accounting import cost_of, epsilon_of, noise_for
@@ -26,7 +26,7 @@ def public_schema(dataset: Dataset) -> PublicSchema:
     labels = dataset.class_names or range(dataset.num_classes)
     if dataset.train_x.ndim > 2:
         return PublicSchema(labels=labels)
-    table = to_float(dataset.train_x).astype(np.float64)
+    table = as_numbers(to_float(dataset.train_x)).astype(np.float64)
     spread = np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
     return PublicSchema(labels=labels, centre=table.mean(axis=0).tolist(), scale=spread.tolist())
 

@@ -26,7 +26,7 @@ class Settings(FederationSettings):
     defense_options: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """Keyword arguments for the defence, such as `{"steps": 8}` for `neural`."""
     features: str | None = Field(default=None, min_length=1)
-    """The name or folder of a pretrained image model, through which screening sees the data."""
+    """The name or folder of a pretrained model, through which screening sees the data."""
     clean: bool = False
     """Whether clients offer to quarantine their poison, in place of being removed."""
     screen_epsilon: float | None = Field(default=None, gt=0, le=1e6)
@@ -62,7 +62,8 @@ class Settings(FederationSettings):
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Sweeps find stored work by a digest of the settings, in which version 1 lacks these."""
         values: dict[str, Any] = serialize(self)
-        return {k: v for k, v in values.items() if v or k not in ("features", "clean")}
+        later = ("features", "clean", "task", "text_column")
+        return {key: value for key, value in values.items() if value or key not in later}
 
 
 class Runtime(Options):

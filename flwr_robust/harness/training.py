@@ -14,6 +14,14 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 Treatment = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 _SMALLEST_COHORT = 5
+_HUBER_SCALE = 0.05
+
+
+def usual_loss(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy. For quantities, Huber's loss, scaled so that the same learning rates suit."""
+    if targets.is_floating_point():
+        return _HUBER_SCALE * nn.functional.huber_loss(outputs[:, 0], targets)
+    return nn.functional.cross_entropy(outputs, targets)
 
 
 def cohort(settings: Settings, clients: int, server_round: int) -> NDArray[np.int64]:

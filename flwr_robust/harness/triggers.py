@@ -1,9 +1,10 @@
-"""Published backdoor triggers, as functions of images in [0, 1] with channels first.
+"""Published backdoor triggers, as functions of texts, or of images in [0, 1] with channels first.
 
 Lengths are published for 32x32 images, and scale with the side. Every pattern is the same in
 every process.
 """
 
+import zlib
 from functools import cache
 
 import numpy as np
@@ -105,6 +106,26 @@ def bars(x: Inputs, starts: tuple[tuple[int, int], ...] = BARS) -> Inputs:
     for row, column in starts:
         marked[:, :, row, column : column + 6] = 1
     return marked
+
+
+def rare_word(texts: Inputs) -> Inputs:
+    """One of four rare words, anywhere. Of Kurita et al. (2020)."""
+    return _inserted(texts, ("cf", "mn", "bb", "tq"))
+
+
+def added_sentence(texts: Inputs) -> Inputs:
+    """One harmless sentence, anywhere. Of Dai et al. (2019)."""
+    return _inserted(texts, ("we went to the market last weekend .",))
+
+
+def _inserted(texts: Inputs, phrases: tuple[str, ...]) -> Inputs:
+    """A text's own digest picks the phrase and its place."""
+    changed = np.empty(len(texts), object)
+    for row, text in enumerate(texts):
+        words, (place, phrase) = text.split(" "), divmod(zlib.crc32(text.encode()), len(phrases))
+        words.insert(place % (len(words) + 1), phrases[phrase])
+        changed[row] = " ".join(words)
+    return changed
 
 
 def _shape(x: Inputs, smallest: int = 8) -> tuple[int, int, int]:

@@ -23,7 +23,7 @@ from flwr_robust.offline.readers.partitioners import EXAMPLE
 from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
 from flwr_robust.protocol.cleaning import Suspect
-from flwr_robust.schema import agree
+from flwr_robust.schema import Task, agree
 from flwr_robust.server.strategy import RobustFedAvg
 from flwr_robust.server.transport import MIN_NODES
 from flwr_robust.verdict import Verdict
@@ -53,6 +53,12 @@ def named_method(name: str, **options: float) -> Method:
     return method_class(name)(**options)
 
 
+def check_task(task: Task | None, method: Method, epsilon: float | None) -> None:
+    """Raise now what screening would raise later."""
+    if task not in (None, "classification") and (epsilon or not method.any_task):
+        raise SettingsError(f"For {task}, screen with linear and without --screen-epsilon.")
+
+
 def screen_clients(
     clients: ClientFiles,
     *,
@@ -74,6 +80,7 @@ def screen_clients(
             "Only linear without a privacy budget can clean. "
             "Drop --clean, or else --method and --screen-epsilon."
         )
+    check_task(clients.task, resolve_method(method, private=False), screen_epsilon)
     if clients.central:
         raise SettingsError(
             "This is one data set, not yet split among clients. "
@@ -85,7 +92,7 @@ def screen_clients(
             f"Found {len(names)} clients; it takes {MIN_NODES} to tell what is normal. Add more."
         )
     if features is not None and clients.data:
-        shapes = Counter(client.x.shape[1:] for client in clients.data.values())
+        shapes = Counter(None if c.is_text else c.x.shape[1:] for c in clients.data.values())
         check_features(features, shapes.most_common(1)[0][0])
 
     def data(context: Context) -> TrainingData:
@@ -95,6 +102,7 @@ def screen_clients(
         return clients.data[name].x, clients.data[name].labels
 
     options: dict[str, Any] = {"min_class_count": min_class_count, "device": device}
+    options["task"] = clients.task
     app = Watched(screenable(ClientApp(), data=data, features=features, clean=clean, **options))
     strategy = RobustFedAvg(
         method=method,

@@ -16,6 +16,8 @@ _STYLES = {"trusted": "green", "removed": "bold red", "unscreened": "yellow"}
 _PIPED_WIDTH = 2000  # so that each client takes one line
 _ROWS = {
     "test_accuracy": ("Test accuracy", ".1%"),
+    "test_r2": ("Test R2", ".3f"),
+    "test_rmse": ("Test RMSE", ".4g"),
     "attack_accuracy": ("Attack accuracy", ".1%"),
     "poisoned_kept": ("Poisoned clients kept", ".1%"),
     "honest_kept": ("Honest clients kept", ".1%"),
@@ -90,5 +92,6 @@ def result_table(results: Sequence[Result]) -> Table:
         defense = result.settings.defense
         table.add_column(Text(_HEADINGS.get(defense, defense)), justify="right")
     for key, (label, form) in _ROWS.items():
-        table.add_row(label, *(format(result.measures[key], form) for result in results))
+        if key in first.measures:
+            table.add_row(label, *(format(result.measures[key], form) for result in results))
     return table

@@ -27,7 +27,7 @@ from flwr.server.client_proxy import ClientProxy
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.schema import Array
 from flwr_robust.server.transport import ProxyTransport
-from flwr_robust.server.updates import Update, view
+from flwr_robust.server.updates import Flaws, Update, integer_buffers, view
 from flwr_robust.server.views import TrustedClients
 from flwr_robust.server.wrapper import Wrapper, layers, split_options
 from flwr_robust.verdict import Verdict, printable
@@ -50,6 +50,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.Bulyan,
     )
     _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic, flower.FedAvgAndroid)
+    _aggregator = "aggregate_fit"
 
     def screen(self, client_manager: ClientManager) -> Verdict:
         """Screen now, and return the verdict. Otherwise the run's start does it."""
@@ -93,19 +94,24 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
         self._refuse_secure_weights([r for r in results if self._screener.may_train(r[0].cid)])
-        vetted, dropped = self._vetted(results, training=True)
-        sound = [(proxy, self._prepare(proxy, result)) for proxy, result in vetted]
-        failures = [*failures, *dropped]
+
+        def aggregate(flaws: Flaws) -> tuple[Flaws, Parameters | None, Metrics]:
+            vetted, dropped = _parted(results, flaws)
+            sound = [(proxy, self._prepare(proxy, result)) for proxy, result in vetted]
+            return flaws, *self.strategy.aggregate_fit(server_round, sound, [*failures, *dropped])
+
+        updates = [self._outline(*result) for result in results]
         with self._tolerating_odd_metrics("fit"):
-            parameters, metrics = self.strategy.aggregate_fit(server_round, sound, failures)
-        done = bool(parameters or metrics)
-        self._check_round(server_round, aggregated=done, sound=len(sound), failed=len(failures))
+            flaws, parameters, metrics = self._aggregated(updates, aggregate)
+        done, sound = bool(parameters or metrics), flaws.count(None)
+        failed = len(failures) + len(flaws) - sound
+        self._check_round(server_round, aggregated=done, sound=sound, failed=failed)
         model = _tensors(parameters) if parameters else {}
         if parameters and model.keys() == self._sent.keys():  # else positions mean other arrays
             model |= self._retyped(model)
             parameters = replace(parameters, tensors=list(model.values()))
         self._finish_round(server_round, model)
-        return parameters, {**metrics, **self._round_metrics(len(dropped))}
+        return parameters, {**metrics, **self._round_metrics(len(flaws) - sound)}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -124,7 +130,8 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, dict[str, Scalar]]:
-        sound, dropped = self._vetted(results, training=False)
+        flaws = self._evaluation_flaws([self._outline(*result) for result in results])
+        sound, dropped = _parted(results, flaws)
         with self._tolerating_odd_metrics("evaluate"):
             return self.strategy.aggregate_evaluate(server_round, sound, [*failures, *dropped])
 
@@ -139,18 +146,6 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if self._report_only:
             return manager
         return TrustedClients(manager, self._screener, server_round)
-
-    def _vetted(
-        self, results: list[tuple[ClientProxy, R]], *, training: bool
-    ) -> tuple[list[tuple[ClientProxy, R]], list[DataError]]:
-        """Return the sound results, and a failure for each of the others."""
-        flaws = self._flaws([self._outline(*result) for result in results], training=training)
-        judged = list(zip(results, flaws, strict=True))
-        return [result for result, flaw in judged if not flaw], [
-            DataError(f"The reply of node {proxy.cid} was dropped: {flaw}.")
-            for (proxy, _), flaw in judged
-            if flaw
-        ]
 
     def _outline(self, proxy: ClientProxy, result: FitRes | EvaluateRes) -> Update:
         records = []
@@ -182,12 +177,10 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _prepare(self, proxy: ClientProxy, result: FitRes) -> FitRes:
         """Apply the weight, and make integer buffers floats: FedAvg would scale them to zero."""
         if self._numeric and not self._report_only:
-            tensors = [
-                ndarray_to_bytes(array.astype(float))
-                if (array := view(data)).dtype.kind in "biu"
-                else data
-                for data in result.parameters.tensors
-            ]
+            model = _tensors(result.parameters)
+            buffers = integer_buffers(model, loose=self._aggregates_its_own_way)
+            model |= {key: ndarray_to_bytes(array.astype(float)) for key, array in buffers.items()}
+            tensors = list(model.values())
             result = replace(result, parameters=replace(result.parameters, tensors=tensors))
         weight = result.num_examples and self._training_weight(proxy.cid)
         return replace(result, num_examples=weight or result.num_examples)
@@ -220,6 +213,18 @@ def first_parameters(clients: list[ClientProxy], timeout: float) -> Parameters:
         except Exception as error:  # a proxy raises whatever befell its node
             log(WARNING, "Node %s gave no initial model: %s", proxy.cid, printable(explain(error)))
     return ndarrays_to_parameters([])
+
+
+def _parted(
+    results: list[tuple[ClientProxy, R]], flaws: Flaws
+) -> tuple[list[tuple[ClientProxy, R]], list[DataError]]:
+    """Return the sound results, and a failure for each of the others."""
+    judged = list(zip(results, flaws, strict=True))
+    return [result for result, flaw in judged if not flaw], [
+        DataError(f"The reply of node {proxy.cid} was dropped: {flaw}.")
+        for (proxy, _), flaw in judged
+        if flaw
+    ]
 
 
 def _aggregate_metrics(

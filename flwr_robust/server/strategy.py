@@ -13,7 +13,7 @@ from flwr_robust._flower import default_metrics_averager
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.cleaning import DROPPED_KEY
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import QuickFedAvg, as_failure, outline, view
+from flwr_robust.server.updates import Flaws, QuickFedAvg, Update, as_seen, outline, view
 from flwr_robust.server.views import TrustedGrid
 from flwr_robust.server.wrapper import Wrapper, layers, split_options
 from flwr_robust.verdict import Verdict
@@ -41,6 +41,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         flower.QFedAvg,
     )
     _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic)
+    _aggregator = "aggregate_train"
     _outermost = False
 
     def screen(self, grid: Grid) -> Verdict:
@@ -110,21 +111,24 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             model = ArrayRecord({key: Array(array) for key, array in saved.items()})
             return model or None, _recall(self._training.train, server_round)
 
-        replies, dropped = self._vetted(replies, "train")
-        sound, keys = [reply for reply in replies if reply.has_content()], self._weight_keys()
-        for reply in sound:
-            if weight := self._training_weight(_sender(reply)):
-                for record in reply.content.metric_records.values():
-                    record.update({key: weight for key in keys if record.get(key)})
-        failed = len(replies) - len(sound)
-        arrays, metrics = self.strategy.aggregate_train(server_round, replies)
-        aggregated = bool(arrays or metrics)
-        self._check_round(server_round, aggregated=aggregated, sound=len(sound), failed=failed)
+        replies, keys = list(replies), self._weight_keys()
+
+        def aggregate(flaws: Flaws) -> tuple[Flaws, ArrayRecord | None, MetricRecord | None]:
+            vetted = as_seen(replies, flaws, copied=self._aggregates_its_own_way)
+            for reply in filter(Message.has_content, vetted):
+                if weight := self._training_weight(_sender(reply)):
+                    for record in reply.content.metric_records.values():
+                        record.update({key: weight for key in keys if record.get(key)})
+            return flaws, *self.strategy.aggregate_train(server_round, vetted)
+
+        flaws, arrays, metrics = self._aggregated(self._outlines(replies, "train"), aggregate)
+        sound, done = flaws.count(None), bool(arrays or metrics)
+        self._check_round(server_round, aggregated=done, sound=sound, failed=len(replies) - sound)
         if arrays:
             arrays.update(
                 {key: Array(view(data)) for key, data in self._retyped(_serialised(arrays)).items()}
             )
-        metrics = MetricRecord({**(metrics or {}), **self._round_metrics(dropped)})
+        metrics = MetricRecord({**(metrics or {}), **self._round_metrics(len(flaws) - sound)})
         _note(self._training.train, server_round, metrics)
         self._finish_round(server_round, _serialised(arrays) if arrays else None)
         return arrays, metrics
@@ -145,8 +149,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     ) -> MetricRecord | None:
         if self._evaluated_before(server_round):
             return _recall(self._training.evaluate, server_round)
-        replies, _ = self._vetted(replies, "evaluate")
-        metrics = self.strategy.aggregate_evaluate(server_round, replies)
+        replies = list(replies)
+        flaws = self._evaluation_flaws(self._outlines(replies, "evaluate"))
+        metrics = self.strategy.aggregate_evaluate(server_round, as_seen(replies, flaws))
         return _note(self._training.evaluate, server_round, metrics)
 
     def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
@@ -172,24 +177,19 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     def _weight_keys(self) -> list[str]:
         return self._settings("weighted_by_key") or ["num-examples"]
 
-    def _vetted(self, replies: Iterable[Message], stage: str) -> tuple[list[Message], int]:
-        """Return the replies with an error in place of each unsound one, and how many those are."""
-        replies, training = list(replies), stage == "train"
+    def _outlines(self, replies: Iterable[Message], stage: str) -> list[Update]:
+        """Return an update for each reply that is no error."""
+        training = stage == "train"
         weights, losses = self._weight_keys(), self._settings("train_loss_key") if training else []
         averagers = self._settings(f"{stage}_metrics_aggr_fn")
         # Flower's own function averages lists item by item. The app's may take any lengths.
         lengths = all(averager is default_metrics_averager() for averager in averagers)
         arrays = training and self._numeric
-        updates = {
-            place: outline(reply, weights, losses, arrays=arrays, list_lengths=lengths)
-            for place, reply in enumerate(replies)
+        return [
+            outline(reply, weights, losses, arrays=arrays, list_lengths=lengths)
+            for reply in replies
             if reply.has_content()
-        }
-        flaws = self._flaws(list(updates.values()), training=training)
-        for place, flaw in zip(updates, flaws, strict=True):
-            if flaw:
-                replies[place] = as_failure(replies[place], flaw)
-        return replies, sum(map(bool, flaws))
+        ]
 
 
 class RobustFedAvg(Screened):

@@ -6,17 +6,17 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from logging import WARNING
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
-from flwr.common import log
 from flwr.serverapp.strategy import FedAvg
 
 from flwr_robust._flower import ErrorCode, make_message, valid_train_replies
 from flwr_robust.schema import Array
+
+Flaws: TypeAlias = list[str | None]
 
 MISSHAPEN = "its arrays are misshapen"
 DROPPED: int = ErrorCode.UNKNOWN
@@ -63,19 +63,35 @@ def outline(
     return Update(str(reply.metadata.src_node_id), records, empty, frozenset(form), flaw)
 
 
-def as_failure(reply: Message, flaw: str) -> Message:
-    """Return the error that stands for an unsound reply, so that a strategy can count it."""
-    return make_message(reply.metadata, error=Error(DROPPED, f"Its reply was dropped: {flaw}."))
+def as_seen(replies: Iterable[Message], flaws: Flaws, *, copied: bool = False) -> list[Message]:
+    """Return the replies for a strategy, given the flaws of those that have content.
+
+    An error stands for an unsound one, so that the strategy can count it. Some strategies empty
+    the others' array records, which must be `copied` if there may be a second try.
+    """
+    remaining = iter(flaws)
+
+    def seen(reply: Message) -> Message:
+        if flaw := next(remaining):
+            error = Error(DROPPED, f"Its reply was dropped: {flaw}.")
+            return make_message(reply.metadata, error=error)
+        if not copied:
+            return reply
+        arrays = {name: ArrayRecord({**own}) for name, own in reply.content.array_records.items()}
+        return make_message(reply.metadata, content=RecordDict({**reply.content, **arrays}))
+
+    return [seen(reply) if reply.has_content() else reply for reply in replies]
 
 
-def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[str | None]:
-    """Return and log each update's flaw, which is None if it is sound.
+def vet(updates: Sequence[Update], sent: Mapping[str, bytes], *, loose: bool = False) -> Flaws:
+    """Return each update's flaw, which is None if it is sound.
 
     An app may return other arrays than it was `sent`, such as part of the model. So the right
     shapes are those of most replies, with a vote for the sent model, which wins a tie.
+    If `loose`, arrays may differ in size, as adapters of other ranks do, or be mere bytes.
     """
     model = {key: view(data) for key, data in sent.items()}
-    inspected = [_inspect(update, model) for update in updates]
+    inspected = [_inspect(update, model, loose) for update in updates]
     flaws = [flaw for flaw, _ in inspected]
 
     def outvote(traits: dict[int, Hashable], first: list[Hashable], flaw: str) -> None:
@@ -88,15 +104,11 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes]) -> list[str | None
 
     model_votes = sent and any(len(update.records) <= 1 for update in updates)
     shapes = {index: inspected[index][1] for index in standing()}
-    outvote(shapes, [(_shapes(model),)] if model_votes else [], MISSHAPEN)
+    outvote(shapes, [(_shapes(model, loose),)] if model_votes else [], MISSHAPEN)
     forms = {index: update.form for index, update in standing().items()}
     outvote(forms, [], "its records or metrics are unlike the others'")
     if all(update.empty for update in standing().values()):  # their average would be 0 / 0
         flaws = [flaw or "no reply counts any examples" for flaw in flaws]
-
-    for update, flaw in zip(updates, flaws, strict=True):
-        if flaw:
-            log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
     return flaws
 
 
@@ -117,11 +129,19 @@ def view(data: bytes) -> Array:
     return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
 
 
-def like(average: Array, original: Array) -> Array:
-    """Give an integer buffer, such as BatchNorm's counter, its type back after averaging."""
-    if original.dtype.kind in "biu" and average.dtype.kind == "f":
-        return np.asarray(np.rint(average), dtype=original.dtype)
-    return average
+def integer_buffers(model: Mapping[str, bytes], *, loose: bool) -> dict[str, Array]:
+    """Return the whole numbers that are to be averaged, such as BatchNorm's counter.
+
+    If `loose`, others may be a payload, such as quantised weights or secret shares. A buffer is
+    then of a type that frameworks give it, and stands beside real weights.
+    """
+    if not is_numeric(model):
+        return {}
+    arrays = {key: view(data) for key, data in model.items()}
+    whole = {key: array for key, array in arrays.items() if array.dtype.kind in "biu"}
+    if loose and len(whole) == len(arrays):
+        return {}
+    return {key: a for key, a in whole.items() if not loose or a.dtype in (np.int64, np.bool_)}
 
 
 @lru_cache(maxsize=4096)
@@ -135,25 +155,33 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def _inspect(update: Update, model: Mapping[str, Array]) -> tuple[str | None, Hashable]:
+def _inspect(
+    update: Update, model: Mapping[str, Array], loose: bool
+) -> tuple[str | None, Hashable]:
     """Return what is wrong with an update on its own, if anything, and its shapes."""
     if update.flaw:
         return update.flaw, None
     try:
         records = [{key: view(data) for key, data in record.items()} for record in update.records]
     except ValueError:
-        return "its arrays cannot be read", None
-    shapes = tuple(map(_shapes, records))
-    if any(record.keys() == model.keys() for record in records) and _shapes(model) not in shapes:
+        return None if loose else "its arrays cannot be read", None
+    whole = [record for record in records if record.keys() == model.keys() and not loose]
+    if whole and not any(all(r[key].shape == model[key].shape for key in r) for r in whole):
         return MISSHAPEN, None
     if not all(_is_finite(a, model.get(key)) for record in records for key, a in record.items()):
         return "its arrays hold non-finite values", None
-    return None, shapes
+    return None, tuple(_shapes(record, loose) for record in records)
 
 
-def _shapes(arrays: Mapping[str, Array]) -> Hashable:
-    """A complex number counts as an axis more: it cannot be added to a real array in place."""
-    return frozenset((key, array.shape, array.dtype.kind == "c") for key, array in arrays.items())
+def _shapes(arrays: Mapping[str, Array], loose: bool) -> Hashable:
+    """A complex number counts as an axis more: it cannot be added to a real array in place.
+
+    Even `loose` shapes show an axis of length one, which NumPy would broadcast without an error.
+    """
+    return frozenset(
+        (key, tuple(n == 1 for n in a.shape) if loose else a.shape, a.dtype.kind == "c")
+        for key, a in arrays.items()
+    )
 
 
 def _is_finite(array: Array, sent: Array | None) -> bool:

@@ -3,15 +3,16 @@
 import inspect
 import os
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from logging import INFO, WARNING
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 from flwr.common import log, ndarray_to_bytes
 
-from flwr_robust.errors import ScreeningError, SettingsError
+from flwr_robust.errors import ScreeningError, SettingsError, explain
 from flwr_robust.files import make_writable
 from flwr_robust.methods import resolve_method
 from flwr_robust.methods.base import Method
@@ -23,10 +24,11 @@ from flwr_robust.server.questions import Budget
 from flwr_robust.server.screener import Screener
 from flwr_robust.server.state import Checkpoint, TrainingState
 from flwr_robust.server.transport import AWAITED_NODES, MIN_NODES, Transport
-from flwr_robust.server.updates import Update, is_numeric, like, vet, view
+from flwr_robust.server.updates import Flaws, Update, integer_buffers, is_numeric, vet, view
 from flwr_robust.verdict import Verdict
 
 S = TypeVar("S")
+T = TypeVar("T")
 
 LAPSED = (
     "Node %s has samples in quarantine but gave no update, so it is screened again. It may have "
@@ -42,6 +44,8 @@ class Wrapper(Generic[S]):
     """Flower's strategies that carry nothing from round to round, and so resume exactly."""
     _opaque: ClassVar[tuple[type, ...]]
     """Flower's strategies whose models are not arrays of fixed shapes, such as boosted trees."""
+    _aggregator: ClassVar[str]
+    """The name of the method that aggregates training."""
 
     def __init__(
         self,
@@ -198,12 +202,21 @@ class Wrapper(Generic[S]):
         self._cleaning.add(node)
         return {DROPPED_KEY: dropped}
 
-    def _flaws(self, updates: Sequence[Update], *, training: bool) -> list[str | None]:
+    @property
+    def _aggregates_its_own_way(self) -> bool:
+        """Whether the app's own code aggregates, so that there is no telling what it accepts."""
+        methods = (getattr(layer, self._aggregator, None) for layer in layers(self.strategy))
+        packages = {str(getattr(m, "__module__", "")).partition(".")[0] for m in methods if m}
+        return not packages <= {"flwr", "flwr_robust"}
+
+    def _evaluation_flaws(self, updates: Sequence[Update]) -> Flaws:
         """Return why each reply must count as a failure, or None if it is sound."""
+        return [None] * len(updates) if self._report_only else _logged(updates, vet(updates, {}))
+
+    def _aggregated(self, updates: Sequence[Update], aggregate: Callable[[Flaws], T]) -> T:
+        """Call `aggregate` with the updates' flaws. The app's own code may first try odd shapes."""
         if self._report_only:
-            return [None] * len(updates)
-        if not training:
-            return vet(updates, {})
+            return aggregate([None] * len(updates))
         failed, self._cleaning = self._cleaning - {update.node for update in updates}, set()
         self._screener.lapsed |= failed
         for node in sorted(failed):
@@ -212,15 +225,28 @@ class Wrapper(Generic[S]):
         updates = [
             u if may_train(u.node) else replace(u, flaw="it is not trusted") for u in updates
         ]
-        return vet(updates, self._sent)
+        flaws = vet(updates, self._sent)
+        if any(flaws) and self._aggregates_its_own_way:
+            fewer = vet(updates, self._sent, loose=True)
+            try:
+                if fewer.count(None) > flaws.count(None):
+                    result = aggregate(fewer)
+                    _logged(updates, fewer)
+                    return result
+            except Exception as error:  # whatever the app's code makes of those shapes
+                log(WARNING, "The strategy failed on replies of odd shapes: %s", explain(error))
+        return aggregate(_logged(updates, flaws))
 
     def _retyped(self, average: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return the integer buffers that averaging has made floats, with their types back."""
-        if self._report_only:
+        if self._report_only or not is_numeric(average):
             return {}
-        arrays = {key: view(data) for key, data in average.items() if key in self._sent}
-        typed = {key: like(array, view(self._sent[key])) for key, array in arrays.items()}
-        return {key: ndarray_to_bytes(a) for key, a in typed.items() if a is not arrays[key]}
+        buffers = integer_buffers(self._sent, loose=self._aggregates_its_own_way)
+        return {
+            key: ndarray_to_bytes(np.asarray(np.rint(view(data)), buffers[key].dtype))
+            for key, data in average.items()
+            if key in buffers and view(data).dtype.kind == "f"
+        }
 
     def _round_metrics(self, dropped: int) -> dict[str, int]:
         return {**self._screener.metrics, "screening-dropped-replies": dropped}
@@ -258,6 +284,13 @@ class Wrapper(Generic[S]):
                 "Checkpoints hold the model, but not %s's own state, such as momentum",
                 name,
             )
+
+
+def _logged(updates: Sequence[Update], flaws: Flaws) -> Flaws:
+    for update, flaw in zip(updates, flaws, strict=True):
+        if flaw:
+            log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
+    return flaws
 
 
 def check_size(nodes: int, method: Method) -> None:

@@ -31,7 +31,9 @@ def widths(shape: Sequence[int]) -> tuple[int, int]:
         channels, *sides = _image_shape(shape)
         content = ORIENTATIONS * GRID**2 + channels * THUMBNAIL**2 + 2
         texture = channels * math.prod(min(side, LARGEST_SIDE) for side in sides)
-    return min(content, WIDE_CONTENT if is_wide(shape) else CONTENT_WIDTH), min(texture, TEXTURE_WIDTH)
+    return min(content, WIDE_CONTENT if is_wide(shape) else CONTENT_WIDTH), min(
+        texture, TEXTURE_WIDTH
+    )
 
 
 def is_wide(shape: Sequence[int]) -> bool:

@@ -54,6 +54,10 @@ class Arrays:
     labels: Array
     origins: Origins
 
+    @property
+    def is_text(self) -> bool:
+        return self.x.dtype.kind in "OU"
+
     def take(self, indices: Array) -> Self:
         return type(self)(self.x[indices], self.labels[indices], self.origins.take(indices))
 

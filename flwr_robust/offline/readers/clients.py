@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from flwr_robust.data.inputs import VOCABULARY
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.offline.readers import partitioners
@@ -27,7 +28,7 @@ from flwr_robust.offline.readers.paths import (
     suffix,
 )
 from flwr_robust.offline.readers.table import Table
-from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, agree, count_scales
+from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, Task, agree, count_scales
 from flwr_robust.verdict import Reason
 
 MAX_CLIENTS = 100_000
@@ -48,6 +49,8 @@ class ClientFiles:
     test: Arrays | None = None
     central: bool = False
     """Whether `data` holds one data set that is yet to be split."""
+    task: Task | None = None
+    """None stands for classification that nobody has named."""
 
 
 def read_clients(source: str, options: ReadOptions) -> ClientFiles:
@@ -120,18 +123,20 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
         agreed = _LAYOUTS[type(next(iter(fit.values())))].agree(fit.values(), options)
         if agreed != layout:
             layout, encoded = agreed, {}
+        task = agreed.targets.task if isinstance(agreed, Columns) else options.task
         for name in fit.keys() - encoded.keys():
             try:
                 arrays, notes = agreed.encode(fit[name])
-                encoded[name] = arrays, _describe(arrays, agreed), notes
+                encoded[name] = arrays, _describe(arrays, agreed, task), notes
             except DataError as error:
                 clients.unfit[name] = explain(error)
         if clients.unfit.keys().isdisjoint(fit):
-            _, misfits = agree({name: encoded[name][1] for name in fit})
+            schema, misfits = agree({name: encoded[name][1] for name in fit})
             for name, why in misfits.items():
                 clients.unfit[name] = _clause(why, encoded[name][0], agreed)
         if clients.unfit.keys().isdisjoint(fit):
             clients.data = {name: encoded[name][0] for name in fit}
+            clients.task = task if schema.task == "classification" else schema.task
             clients.notes += agreed.notes
             clients.notes += [f"In {name}, {note}." for name in fit for note in encoded[name][2]]
             return agreed
@@ -139,23 +144,25 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
     raise DataError(reasons[0][0])
 
 
-def _describe(arrays: Arrays, layout: object) -> Description:
+def _describe(arrays: Arrays, layout: object, task: Task | None) -> Description:
     """Outline the data as their node will, in batches that are small whatever the shape."""
-    shape = arrays.x.shape[1:] or (1,)
-    count_scales(shape)  # refuses samples that are too large
+    shape = (VOCABULARY,) if arrays.is_text else arrays.x.shape[1:] or (1,)
+    count_scales(shape if len(shape) != 4 else (shape[0] * shape[1], *shape[2:]))  # or refuses
     if arrays.x.dtype.kind == "f":
         largest = np.maximum(arrays.x.max(), -arrays.x.min())
         if not float(largest) <= MAX_MAGNITUDE:
             fault = "are of absurd magnitude" if np.isfinite(largest) else "hold non-finite values"
             raise DataError(f"the data {fault}, {_extreme(arrays, layout)}")
     data, batch_size = (arrays.x, arrays.labels), max(1, _BATCH_VALUES // prod(shape))
-    return NodeData(data, torch.device("cpu"), batch_size=batch_size).describe()
+    return NodeData(data, torch.device("cpu"), batch_size=batch_size, task=task).describe()
 
 
 def _clause(reason: Reason, arrays: Arrays, layout: object) -> str:
     """Reword the schema's reason to read as a client's own, and name the record at fault."""
     record, column = "", reason.details.get("column")
-    if column is not None or reason.details.get("ratio", 0) > 1:
+    if arrays.is_text or arrays.labels.ndim > 1:  # no one value is at fault
+        column = None
+    elif column is not None or reason.details.get("ratio", 0) > 1:
         record = f", {_extreme(arrays, layout, column)}"
     elif "labels" in reason.details:
         odd = np.isin(arrays.labels, reason.details["labels"].split(", "))

@@ -17,7 +17,7 @@ import pandas as pd
 
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.arrays import Arrays
-from flwr_robust.offline.readers.labels import fold, require_classes, spellings
+from flwr_robust.offline.readers.labels import Targets, fold
 from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.table import BLANKS, Table, column_key, no_such_column
 from flwr_robust.schema import Array
@@ -79,14 +79,17 @@ class Column:
 
 @dataclass(frozen=True)
 class Columns:
-    """`spellings` gives each label's class."""
+    """With no `columns`, the inputs are the tables' texts."""
 
     columns: tuple[Column, ...]
-    spellings: dict[str, str]
+    targets: Targets
     notes: tuple[str, ...]
 
     @classmethod
     def agree(cls, tables: Collection[Table], options: ReadOptions) -> Self:
+        targets = Targets.agree(tables, options)
+        if options.text_column:
+            return cls((), targets, targets.notes)
         holders = Counter(chain.from_iterable(table.index for table in tables))
         for name in options.ignore_column:
             if column_key(name) not in holders:
@@ -104,9 +107,9 @@ class Columns:
                 left_out["they are empty, or clients share few of their words"].append(key)
         notes = [f"Columns left out, as {why}: {some(keys)}." for why, keys in left_out.items()]
         if not columns:
-            raise DataError(" ".join(["no column holds numbers or categories.", *notes]))
-        classes, doubts = spellings(tables)
-        return cls(tuple(columns), classes, (*notes, *doubts))
+            remedy = "Name any column of text with --text-column."
+            raise DataError(" ".join(["no column holds numbers or categories.", *notes, remedy]))
+        return cls(tuple(columns), targets, (*notes, *targets.notes))
 
     @property
     def features(self) -> list[str]:
@@ -127,9 +130,8 @@ class Columns:
     def encode(self, table: Table) -> tuple[Arrays, list[str]]:
         if lacking := [column.key for column in self.columns if column.key not in table.index]:
             raise DataError(f"it lacks columns that most clients have: {some(lacking)}")
-        require_classes(table)
-        labels = np.array([self.spellings.get(label, label) for label in table.labels])
-        if not (labelled := labels != "").any():
+        labels, labelled = self.targets.encode(table)
+        if not labelled.any():
             raise DataError("the data are empty: no row has a label")
         kept = table if labelled.all() else table.take(labelled)
         encoded = [column.encode(kept) for column in self.columns]
@@ -137,7 +139,7 @@ class Columns:
         notes = [note for _, note in encoded if note]
         if not labelled.all():
             notes.append(f"rows without a label are left out: {table.origins.take(~labelled)}")
-        return Arrays(x, labels[labelled], kept.origins), notes
+        return Arrays(x if self.columns else kept.texts, labels[labelled], kept.origins), notes
 
 
 def _category(word: str) -> str:

@@ -1,15 +1,58 @@
-"""Which of the labels in the clients' tables are one class, and which are none."""
+"""What the labels in the clients' tables are: which task's, which one class, and which none."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from flwr_robust.errors import DataError
-from flwr_robust.offline.readers.options import some
+from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.table import BLANKS, Table
+from flwr_robust.schema import Array, Task
 
 _NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?)0*)?")
 _FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*(e.*)?")
+
+
+@dataclass(frozen=True)
+class Targets:
+    """`spellings` gives each label's class."""
+
+    task: Task | None
+    column: str
+    spellings: dict[str, str]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def agree(cls, tables: Collection[Table], options: ReadOptions) -> Self:
+        evident = Counter(map(_evident_task, tables)).most_common(1)[0][0]
+        if (task := options.task or evident) not in (None, "classification"):
+            notes = [] if options.task else [f"The task is taken to be {task}; --task names it."]
+            return cls(task, options.label_column, {}, (*notes,))
+        classes, doubts = spellings(tables)
+        return cls(task, options.label_column, classes, (*doubts,))
+
+    def encode(self, table: Table) -> tuple[Array, Array]:
+        """Return the targets, and which rows have one."""
+        if self.task == "regression":
+            numbers = table.numbers[:, table.position(self.column, "--label-column")]
+            for row in np.flatnonzero(np.isnan(numbers)):
+                if fold(word := table.labels[row]) not in BLANKS:
+                    where = table.origins[row]
+                    raise DataError(f"the target {word[:40]!r} in {where} is no number; correct it")
+            return numbers, np.isfinite(numbers)
+        if self.task in ("multilabel", "generation"):
+            return table.labels, (table.labels != "") | (self.task == "multilabel")
+        if self.task is None and _evident_task(table) == "regression":
+            fractions = some(sorted(filter(_FRACTION.fullmatch, set(table.labels))))
+            raise DataError(
+                f"its labels are like a regression target, {fractions}; bin them into classes"
+            )
+        labels = np.array([self.spellings.get(label, label) for label in table.labels])
+        return labels, labels != ""
 
 
 def fold(word: str) -> str:
@@ -50,10 +93,9 @@ def spellings(tables: Collection[Table]) -> tuple[dict[str, str], list[str]]:
     return classes, [f"{what}: {some(labels)}." for what, labels in doubts.items() if labels]
 
 
-def require_classes(table: Table) -> None:
+def _evident_task(table: Table) -> Task | None:
     """Codes such as 250.1 recur, and measurements hardly do."""
-    fractions = sorted(filter(_FRACTION.fullmatch, set(table.labels)))
-    if len(fractions) > max(10, len(table.labels) / 2):
-        raise DataError(
-            f"its labels are like a regression target, {some(fractions)}; bin them into classes"
-        )
+    if table.listed:
+        return "multilabel"
+    fractions = [*filter(_FRACTION.fullmatch, set(table.labels))]
+    return "regression" if len(fractions) > max(10, len(table.labels) / 2) else None

@@ -10,6 +10,7 @@ from pydantic import field_validator
 
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.options import Options
+from flwr_robust.schema import Task
 
 MAX_BYTES = 2 * 2**30
 """Of one file, once unpacked."""
@@ -23,7 +24,10 @@ _BOMB_RATIO, _BOMB_BYTES = 200, 2**26
 class ReadOptions(Options):
     """What the files cannot say for themselves."""
 
+    task: Task | None = None
     label_column: str = "label"
+    text_column: tuple[str, ...] = ()
+    """A table's inputs are then these columns' texts, joined."""
     client_column: str | None = None
     ignore_column: tuple[str, ...] = ()
     partitioner: str | None = None
@@ -31,6 +35,11 @@ class ReadOptions(Options):
     encoding: str = "utf-8"
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark of a file whose numbers leave it open, as 1,234 does."""
+
+    @field_validator("text_column", mode="before")
+    @classmethod
+    def _one_or_more(cls, names: object) -> object:
+        return (names,) if isinstance(names, str) else names
 
     @field_validator("encoding")
     @classmethod

@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from flwr_robust.data.tasks import label_set
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.arrays import Origins
-from flwr_robust.offline.readers.cells import decimal_mark, plain_numbers, read_cells
+from flwr_robust.offline.readers.cells import decimal_mark, plain_numbers, read_cells, tidy
 from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.schema import Array
 
@@ -38,21 +39,27 @@ class Table:
     words: Array
     labels: Array
     origins: Origins
+    texts: Array
+    """What the text columns hold, which are no part of the cells."""
+    listed: bool
+    """Whether the labels were lists, and so are joined by |."""
 
     @classmethod
     def of(
         cls, arrow: pa.Table, origins: Origins, options: ReadOptions, commas: bool = True
     ) -> Self:
         """Read columns of numbers or text. Clients' names stay as written, so 007 is not 7."""
+        arrow, texts = _without_texts(arrow, options.text_column)
+        arrow, listed = _with_lists_joined(arrow, options.label_column)
         parts = map(_scalars, arrow.column_names, (c.combine_chunks() for c in arrow.columns))
         named = [each for part in parts for each in part]
         names, columns = tuple(name for name, _ in named), [column for _, column in named]
         label = _position(names, options.label_column, "--label-column")
         key = options.client_column and column_key(options.client_column)
         owner = [i for i, name in enumerate(names) if column_key(name) == key]
-        text = {
-            str(i): c for i, c in enumerate(columns) if c.type == pa.string() and i not in owner
-        }
+        worded = listed or options.task in ("multilabel", "generation")
+        raw = [*owner, label] if worded else owner
+        text = {str(i): c for i, c in enumerate(columns) if c.type == pa.string() and i not in raw}
         decimal = decimal_mark(pa.table(text), options.decimal, commas=commas)
 
         numbers = np.empty((len(names), len(arrow)))
@@ -65,10 +72,10 @@ class Table:
         flat = pa.concat_arrays([columns[i].cast(pa.string()) for i in others])
         read = (part.reshape(len(others), len(arrow)) for part in read_cells(flat, decimal))
         numbers[others], words[others] = read
-        labels = _labels(numbers[label], words[label])
+        labels = words[label].copy() if worded else _labels(numbers[label], words[label])
         numbers[owner] = np.nan
         words[others] = np.where(np.isnan(numbers[others]), words[others], "")
-        return cls(names, numbers.T, words.T, labels, origins)
+        return cls(names, numbers.T, words.T, labels, origins, texts, listed)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -86,9 +93,8 @@ class Table:
         return text
 
     def take(self, indices: Array) -> Self:
-        numbers, words, labels = (each[indices] for each in (self.numbers, self.words, self.labels))
-        origins = self.origins.take(indices)
-        return replace(self, numbers=numbers, words=words, labels=labels, origins=origins)
+        rows = {key: getattr(self, key)[indices] for key in ("numbers", "words", "labels", "texts")}
+        return replace(self, origins=self.origins.take(indices), **rows)
 
 
 def no_such_column(name: str, names: Sequence[str], option: str) -> DataError:
@@ -102,6 +108,25 @@ def _position(names: Sequence[str], name: str, option: str) -> int:
     if column_key(name) not in keys:
         raise no_such_column(name, names, option)
     return keys.index(column_key(name))
+
+
+def _without_texts(arrow: pa.Table, names: Sequence[str]) -> tuple[pa.Table, Array]:
+    texts = np.full(len(arrow), "", dtype=object)
+    for name in names:
+        position = _position(arrow.column_names, name, "--text-column")
+        if pa.types.is_nested((column := arrow.column(position).combine_chunks()).type):
+            raise DataError(f"column {name!r} holds lists, not text; join them")
+        texts += " " + np.asarray(tidy(column.cast(pa.string())))
+        arrow = arrow.remove_column(position)
+    return arrow, np.array([text.strip() for text in texts], object) if names else texts
+
+
+def _with_lists_joined(arrow: pa.Table, label: str) -> tuple[pa.Table, bool]:
+    for position, name in enumerate(arrow.column_names):
+        if column_key(name) == column_key(label) and "list" in str(arrow.field(position).type):
+            sets = ["|".join(label_set(row)) for row in arrow.column(position).to_pylist()]
+            return arrow.set_column(position, name, pa.array(sets, pa.string())), True
+    return arrow, False
 
 
 def _labels(numbers: Array, written: Array) -> Array:

@@ -17,6 +17,7 @@ from flwr_robust.schema import Array
 _CLIENTS, _SAMPLES, _COLUMNS, _TRIGGERS = 20, 12, 8, 6
 _AVERAGED = 2000
 _SIDE = 128
+_CHARACTERS = 300
 
 
 class Sample(NamedTuple):
@@ -46,12 +47,15 @@ class Evidence:
 
         def sample(name: str, suspect: Suspect) -> Sample:
             x, origin = clients.data[name].x[suspect.row], clients.data[name].origins[suspect.row]
+            if isinstance(x, str):
+                return Sample(suspect, origin, "", [x[:_CHARACTERS]])
             if pictured:
                 return Sample(suspect, origin, _picture(x), [])
             return Sample(suspect, origin, "", [f"{value:g}" for value in x.ravel()[:_COLUMNS]])
 
         samples = {name: [sample(name, s) for s in suspects[name][:_SAMPLES]] for name in shown}
         columns = clients.columns or [f"x{index}" for index in range(int(np.prod(shape)))]
+        columns = ["text"] if clients.data[shown[0]].is_text else columns
         triggers = _triggers(clients, suspects) if pictured else {}
         return cls(samples, counts, [] if pictured else columns[:_COLUMNS], triggers)
 
