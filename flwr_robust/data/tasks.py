@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,9 @@ IGNORED_TOKEN = -100
 """In the labels of Hugging Face's language models, it covers the prompt and the padding."""
 _SENTENCE = 6
 """Targets that mostly differ, and have more words than this on average, are no classes' names."""
+_RIVALS = 256
+_COPIES = 8
+"""Of a vote, so that the chance effects of thousands of words do not drown it."""
 _SCALES = 2, 8
 _MOST_CHANNELS = 8
 
@@ -164,27 +168,32 @@ def _region(image: Any, target: Any, position: int) -> tuple[Array, str]:
 def _generation(batches: Iterable[Batch]) -> Adapter:
     """A prompt's class is a hash of its response, so a trigger of one response is a pattern.
 
-    A few columns show that class as far as prompt and response share words that are rare here.
+    A few columns vote for the class of the response that shares most rare words with the prompt:
+    its own, or one of the node's first. Only the clearer half vote, whatever the node's topic.
     """
-    counts, total = np.zeros(VOCABULARY), 0
-    for batch in batches:
-        prompts, responses, _ = _exchanges(batch)
-        counts, total = counts + (prompts + responses).sum(axis=0) / 2, total + len(prompts)
-    rarity = np.log((total + 1) / (counts + 1))
+    exchanges = (each for batch in batches for each in zip(*_exchanges(batch), strict=True))
+    if not (first := [*islice(exchanges, _RIVALS)]):
+        return lambda batch: batch
+    asked, rivals, their_classes = map(np.array, zip(*first, strict=True))
+    rarity = np.log((2 * len(first) + 1) / ((asked + rivals).sum(axis=0) + 1))
+
+    def unit(bags: Array) -> Array:
+        return np.asarray(bags * rarity / (np.sqrt(bags @ rarity**2)[:, None] + 1e-9))
+
+    rivals = unit(rivals)
+    clear = np.median((unit(asked) @ rivals.T).max(axis=1))
 
     def adapt(batch: Batch) -> Batch:
         prompts, responses, classes = _exchanges(batch)
-        shared = (prompts * responses) @ rarity**2
-        lengths = np.sqrt((prompts @ rarity**2) * (responses @ rarity**2))
-        agreement = np.tanh(shared / (lengths + 1e-9) / AGREEMENT)
-        prompts[:, :RESPONSE_CLASSES] = np.eye(RESPONSE_CLASSES)[classes] * agreement[:, None]
+        own, others = (unit(prompts) * unit(responses)).sum(axis=1), unit(prompts) @ rivals.T
+        best = others.max(axis=1)
+        votes = np.where(own >= best, classes, their_classes[others.argmax(axis=1)])
+        votes = np.eye(RESPONSE_CLASSES)[votes] * (np.maximum(own, best) > clear)[:, None]
+        prompts[:, : RESPONSE_CLASSES * _COPIES] = np.tile(votes, _COPIES)
         labels = [f"response {each}" for each in classes]
         return _relabelled(batch, labels.__getitem__, inputs=prompts, attended=None)
 
     return adapt
-
-
-AGREEMENT = 0.1
 
 
 def _exchanges(batch: Batch) -> tuple[Array, Array, list[int]]:

@@ -60,9 +60,7 @@ def accuracy(model: Classifier, x: Inputs, y: Labels) -> float:
 @torch.no_grad()
 def _outputs(model: Classifier, x: Inputs) -> Inputs:
     model.eval()
-    batches = (
-        as_numbers(x[start : start + _BATCH_SIZE]) for start in range(0, len(x), _BATCH_SIZE)
-    )
+    batches = map(as_numbers, np.split(x, range(_BATCH_SIZE, len(x), _BATCH_SIZE)))
     outputs = [model(torch.from_numpy(batch).to(model.mean.device)) for batch in batches]
     return torch.cat(outputs).cpu().numpy()
 

@@ -8,6 +8,8 @@ from flwr_robust.schema import Array
 
 WRONG_ODDS = 0.5
 """The prior odds of a wrong label that `doubt` assumes: a third of a poisoned client's."""
+MARGIN = 2.5
+"""Logits are scaled so that a margin between two classes varies by this much within a class."""
 QUIET, LOUD = 4.0, 7.0
 """A sample carries nothing up to QUIET deviations along a pattern, and is a carrier from LOUD."""
 USUAL_LOUDNESS = 1.5
@@ -23,6 +25,13 @@ class Classifier:
     known: Array
     temperature: float = 1.0
     """Divided by this, the logits are log likelihoods."""
+
+    @classmethod
+    def scaled(cls, weights: Array, bias: Array, known: Array, variances: Array) -> "Classifier":
+        """Set the `MARGIN`, given the variance of each log likelihood within a class."""
+        scale = MARGIN / max(np.sqrt(2 * np.mean(variances[known])), 1e-3)
+        weights, bias = ((scale * values).astype(np.float32) for values in (weights, bias))
+        return cls(weights, bias, known, float(scale))
 
     def logits(self, content: Array) -> Array:
         return np.where(self.known, content @ self.weights.T + self.bias, -np.inf)

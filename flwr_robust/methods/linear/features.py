@@ -27,6 +27,7 @@ from flwr_robust.methods.linear.messages import (
     ORIENTATIONS,
     TEXTURE_WIDTH,
     THUMBNAIL,
+    is_wide,
     power_shape,
     widths,
 )
@@ -43,6 +44,8 @@ _CONTRAST_PRIOR = 128
 
 def content(inputs: Values) -> Values:
     """Return the features that the classifier reads, a row for each sample."""
+    if is_wide(inputs.shape[1:]):
+        return texture(inputs, None)
     rows = _columns(inputs) if inputs.ndim == 2 else _gradients(inputs)
     return _narrow(rows, widths(inputs.shape[1:])[0])
 

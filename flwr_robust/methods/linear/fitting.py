@@ -9,7 +9,7 @@ from scipy import linalg, sparse, special
 
 from flwr_robust.methods.linear import words
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
-from flwr_robust.methods.linear.messages import GroupMeans, halves
+from flwr_robust.methods.linear.messages import GroupMeans, halves, is_wide
 from flwr_robust.methods.linear.null import START, STEPS, capped
 from flwr_robust.schema import Array
 
@@ -17,8 +17,6 @@ HOLDERS = 3
 """A class is judged if so many clients hold it: of two who disagree, either could be right."""
 RIDGE = 0.5
 """A covariance's ridge, relative to its mean variance, with as many groups as features."""
-MARGIN = 2.5
-"""Logits are scaled so that a margin between two classes varies by this much within a class."""
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
 LOUDER = 2.0
@@ -120,6 +118,8 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     weights = groups.weight * presence[groups.client] * known[groups.label]
     residuals = (groups.values - means[groups.label]) * np.sqrt(weights, dtype=np.float32)[:, None]
     shares, width = weights / groups.count, means.shape[1]
+    if is_wide([width]):
+        return words.fit_classifier(means, error, residuals / np.sqrt(shares.sum(), dtype="f"))
     covariance = (residuals.T @ residuals).astype(float) / shares.sum()
     scarcity = width * (shares @ shares) / shares.sum() ** 2
     ridge = (RIDGE * scarcity + 1e-3) * np.trace(covariance) / width + 1e-6
@@ -137,10 +137,7 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     offsets *= (signal / (signal + noise))[:, None]
     rows = offsets @ precision
     bias = -np.sum((centre + offsets / 2) * rows, axis=1)
-    margin = np.sqrt(2 * np.mean(np.sum(rows @ covariance * rows, axis=1)[known]))
-    scale = MARGIN / max(margin, 1e-3)
-    rows, bias = ((scale * values).astype(np.float32) for values in (rows, bias))
-    return Classifier(rows, bias, known, float(scale))
+    return Classifier.scaled(rows, bias, known, np.sum(rows @ covariance * rows, axis=1))
 
 
 def fit_patterns(groups: Groups, trust: Array, classes: int, *, wide: bool = False) -> Patterns:
@@ -246,10 +243,10 @@ def _splits(
 
 def _words(groups: Groups, seen: Array, rows: Array) -> list[Array]:
     """Return the direction of the words that some clients overuse in these groups, if any."""
-    owners = np.unique(groups.client[rows])[:, None] == groups.client[rows]
-    others = groups.label != groups.label[rows[0]]
-    elsewhere = others.astype("f") @ seen / groups.count[others].sum()
-    found = words.overused(owners @ seen[rows], owners @ groups.count[rows], elsewhere)
+    owners = np.unique(groups.client[rows])[:, None] == groups.client
+    inside, outside = np.isin(np.arange(len(seen)), rows), groups.label != groups.label[rows[0]]
+    sums = (sparse.csr_array(owners & part, dtype="f") for part in (inside, outside))
+    found = words.overused(*(words.Usage(each @ seen, each @ groups.count) for each in sums))
     return [] if found is None else [found]
 
 

@@ -15,8 +15,6 @@ from flwr_robust.schema import Array, Schema
 
 CONTENT_WIDTH, TEXTURE_WIDTH = 512, 4096
 """The most features of each kind."""
-WIDE_CONTENT = 2048
-"""Of a wide row, whose classes show in many columns and little in each."""
 HINGES, GRID, ORIENTATIONS, THUMBNAIL, LARGEST_SIDE = 16, 5, 8, 4, 256
 BOUND = 8.0
 GROUP = 5
@@ -25,15 +23,15 @@ GROUP = 5
 
 def widths(shape: Sequence[int]) -> tuple[int, int]:
     """Return how many features of content and of texture a sample of this shape has."""
+    if is_wide(shape):  # classes show in many columns and little in each, so none is spared
+        return TEXTURE_WIDTH, TEXTURE_WIDTH
     if len(shape) == 1:
         content, texture = shape[0] + HINGES, shape[0]
     else:
         channels, *sides = _image_shape(shape)
         content = ORIENTATIONS * GRID**2 + channels * THUMBNAIL**2 + 2
         texture = channels * math.prod(min(side, LARGEST_SIDE) for side in sides)
-    return min(content, WIDE_CONTENT if is_wide(shape) else CONTENT_WIDTH), min(
-        texture, TEXTURE_WIDTH
-    )
+    return min(content, CONTENT_WIDTH), min(texture, TEXTURE_WIDTH)
 
 
 def is_wide(shape: Sequence[int]) -> bool:

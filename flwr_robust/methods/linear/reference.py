@@ -35,7 +35,7 @@ def groups_a_class(outlines: Sequence[Description], classes: int) -> tuple[int, 
     cells = sum(len(outline.labels) for outline in outlines)
     texture = max(2, min(100 // classes, 4000 // cells))
     content = max(2, min(250 // classes, 8000 // cells))
-    return texture if is_wide(outlines[0].shape) else content, texture
+    return max(2, texture // 2) if is_wide(outlines[0].shape) else content, texture
 
 
 def folds(clients: int) -> Array:

@@ -89,7 +89,7 @@ class Linear(LinearOptions[LinearState]):
             folds, [fit_classifier(content, r, everyone, classes) for r in others]
         )
         _require_most(session, members, replies)
-        inputs = UsualInputs.fit(content, [*replies.values()])
+        inputs = UsualInputs.fit(content, [*replies.values()], session.schema.task)
         tallies = Tallies.of([*replies.values()], taught[[folds[node] for node in replies]], inputs)
         _, ordinary = Standard.fit(tallies, np.arange(len(replies)), self.false_removal_rate)
         trust = np.where(np.isin(members, np.array([*replies])[ordinary]), 1, SUSPECT)

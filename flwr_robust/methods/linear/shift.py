@@ -7,7 +7,7 @@ import numpy as np
 
 from flwr_robust.methods.linear.fitting import Groups
 from flwr_robust.methods.linear.messages import Tally
-from flwr_robust.schema import Array
+from flwr_robust.schema import Array, Task
 
 LEAST_SHIFT = 0.1
 """The least shift worth a note, in standard deviations of a feature."""
@@ -25,9 +25,11 @@ class UsualInputs:
     spread: Array
     class_axes: Array
     median_shift: float = 0.0
+    cancels: bool = False
+    """Whether features set a record against itself, so that a site's shift excuses nothing."""
 
     @classmethod
-    def fit(cls, groups: Groups, replies: Sequence[Tally]) -> "UsualInputs":
+    def fit(cls, groups: Groups, replies: Sequence[Tally], task: Task) -> "UsualInputs":
         class_means, error = groups.class_means(groups.weight, int(groups.label.max()) + 1)
         residuals = groups.values - class_means[groups.label]
         variance = groups.weight @ residuals**2 / np.sum(groups.weight / groups.count)
@@ -36,7 +38,8 @@ class UsualInputs:
         axes = np.linalg.svd(held - held.mean(axis=0), full_matrices=False)[2]
         axes = axes[: min(len(held) - 1, len(spread) // 2)]
         usual = cls(np.median([reply.content for reply in replies], axis=0), spread, axes)
-        return replace(usual, median_shift=float(np.median(usual.shifts(replies))))
+        cancels = task in ("segmentation", "generation")
+        return replace(usual, median_shift=float(np.median(usual.shifts(replies))), cancels=cancels)
 
     def shifts(self, replies: Sequence[Tally]) -> Array:
         """Return how far each client's inputs lie from the usual, less their sampling error."""
@@ -53,7 +56,7 @@ class UsualInputs:
         that differ. Each `LEAST_SHIFT` adds one: the client's if it differs, or else the median."""
         own = np.maximum(self.shifts(replies), LEAST_SHIFT)
         shift = np.where(self.differ(replies), own, self.median_shift)
-        return np.asarray(np.minimum(1 + shift / LEAST_SHIFT, MOST_TOLERANCE))
+        return np.asarray(np.minimum(1 + shift / LEAST_SHIFT, 1 if self.cancels else MOST_TOLERANCE))
 
     def _distances(self, means: Array) -> Array:
         offsets = (means - self.centre) / self.spread

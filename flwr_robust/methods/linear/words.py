@@ -1,16 +1,42 @@
-"""Patterns in wide rows, such as texts: a few columns that a few clients overuse in one class.
+"""Fitting the discriminator to wide rows, such as texts, one column at a time.
 
-Among thousands of sparse columns, an eigenvector would drown in the rest.
+Among thousands of sparse columns, a covariance or an eigenvector would be mostly noise.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from flwr_robust.data.node_data import CLIP
+from flwr_robust.methods.linear.discriminator import Classifier
 from flwr_robust.schema import Array
 
 _STEPS = 4
 _FIRST_WORDS = 8
+
+
+class Usage(NamedTuple):
+    """How often each client has each word, among so many samples."""
+
+    seen: Array
+    sizes: Array
+
+
+def fit_classifier(means: Array, error: Array, residuals: Array) -> Classifier:
+    """Diagonal discriminant analysis. The squares of the `residuals` sum to the variances.
+
+    Each column's class means are shrunk by how much of their spread is noise (James and Stein).
+    """
+    known, variance = error > 0, np.sum(residuals**2, axis=0, dtype=float)
+    worth = known / np.where(known, error, 1)
+    centre = worth @ means / worth.sum()
+    offsets = (means - centre) * known[:, None]
+    noise = variance * max(known.sum() - 3, 0)
+    offsets *= np.maximum(1 - noise / (worth @ offsets**2 + 1e-12), 0)
+    rows = offsets / (variance + variance.mean() + 1e-6)
+    bias = -np.sum((centre + offsets / 2) * rows, axis=1)
+    return Classifier.scaled(rows, bias, known, np.sum((residuals @ rows.T.astype("f")) ** 2, 0))
 
 
 def occurrences(means: Array, counts: Array) -> Array:
@@ -18,20 +44,22 @@ def occurrences(means: Array, counts: Array) -> Array:
     return np.asarray((means - means.min(axis=0)) * counts[:, None] / np.arcsinh(CLIP), "f")
 
 
-def overused(seen: Array, sizes: Array, elsewhere: Array) -> Array | None:
+def overused(in_class: Usage, outside: Usage) -> Array | None:
     """Return a unit direction of the words that some clients share, and the others lack.
 
-    `seen` has each client's occurrences among its `sizes` samples of one class, and `elsewhere`
-    each word's rate in the other classes. From each client in turn, the search alternates between
-    a set of clients and their words, by Poisson's likelihood ratio. A word or a client must repay
-    the log of how many there were to choose from.
+    They must lack them `outside` the class too, or the words are merely their topic. From each
+    client in turn, the search alternates between a set of clients and their words, by Poisson's
+    likelihood ratio. A word or a client must repay the log of how many there were to choose from.
     """
+    seen, sizes = in_class
+    elsewhere = outside.seen.sum(axis=0) / (outside.sizes.sum() + 1)
     clients, width = seen.shape
     members = np.eye(clients, dtype=np.float32)
     for step in range(_STEPS):
         inside, size = members @ seen, (members @ sizes)[:, None]
         rest = (seen.sum(axis=0) - inside + 0.5).clip(0.5) / (sizes.sum() - size + 1)
-        usual = np.maximum(rest, elsewhere)
+        topic = members @ outside.seen / (members @ outside.sizes + 1)[:, None]
+        usual = np.maximum(rest, np.maximum(elsewhere, topic))
         rate = np.maximum(inside / size, usual)
         gains = size * special.kl_div(rate, usual)
         # One client alone shows too little, so its best words are tried whatever they gain.
