@@ -1,0 +1,1 @@
+"""XGBoost on a table, with no PyTorch."""
