@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.server.updates import QuickFedAvg, as_failure, outline, vet, view
+from flwr_robust.server.updates import QuickFedAvg, as_seen, logged, outline, vet, view
 
 Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 Floats = NDArray[np.floating]
@@ -71,10 +71,10 @@ class Reweighting(Delegating):
         replies = list(replies)
         kept = [reply for reply in replies if reply.has_error()]
         answers = [reply for reply in replies if reply.has_content()]
-        flaws = vet([outline(reply, {self.weighted_by_key}) for reply in answers], self._model)
-        judged = list(zip(answers, flaws, strict=True))
-        kept += [as_failure(reply, flaw) for reply, flaw in judged if flaw]
-        if sound := [reply for reply, flaw in judged if not flaw]:
+        updates = [outline(reply, {self.weighted_by_key}) for reply in answers]
+        answers = as_seen(answers, logged(updates, vet(updates, self._model)))
+        kept += [reply for reply in answers if reply.has_error()]
+        if sound := [reply for reply in answers if reply.has_content()]:
             for reply, weight in zip(sound, self.weigh(self._updates(sound)), strict=True):
                 if weight > 0:
                     for metrics in reply.content.metric_records.values():

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from flwr_robust.data.batch import Batch, as_label
-from flwr_robust.data.inputs import VOCABULARY, bag_of_words
+from flwr_robust.data.inputs import bag_of_words
 from flwr_robust.errors import DataError
 from flwr_robust.labels import BLANK, MISSING, is_marker
 from flwr_robust.schema import Array, Task

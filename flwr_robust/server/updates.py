@@ -6,11 +6,13 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from logging import WARNING
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.common import log
 from flwr.serverapp.strategy import FedAvg
 
 from flwr_robust._flower import ErrorCode, make_message, valid_train_replies
@@ -109,6 +111,13 @@ def vet(updates: Sequence[Update], sent: Mapping[str, bytes], *, loose: bool = F
     outvote(forms, [], "its records or metrics are unlike the others'")
     if all(update.empty for update in standing().values()):  # their average would be 0 / 0
         flaws = [flaw or "no reply counts any examples" for flaw in flaws]
+    return flaws
+
+
+def logged(updates: Sequence[Update], flaws: Flaws) -> Flaws:
+    for update, flaw in zip(updates, flaws, strict=True):
+        if flaw:
+            log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
     return flaws
 
 

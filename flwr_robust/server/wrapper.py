@@ -24,7 +24,7 @@ from flwr_robust.server.questions import Budget
 from flwr_robust.server.screener import Screener
 from flwr_robust.server.state import Checkpoint, TrainingState
 from flwr_robust.server.transport import AWAITED_NODES, MIN_NODES, Transport
-from flwr_robust.server.updates import Flaws, Update, integer_buffers, is_numeric, vet, view
+from flwr_robust.server.updates import Flaws, Update, integer_buffers, is_numeric, logged, vet, view
 from flwr_robust.verdict import Verdict
 
 S = TypeVar("S")
@@ -211,7 +211,7 @@ class Wrapper(Generic[S]):
 
     def _evaluation_flaws(self, updates: Sequence[Update]) -> Flaws:
         """Return why each reply must count as a failure, or None if it is sound."""
-        return [None] * len(updates) if self._report_only else _logged(updates, vet(updates, {}))
+        return [None] * len(updates) if self._report_only else logged(updates, vet(updates, {}))
 
     def _aggregated(self, updates: Sequence[Update], aggregate: Callable[[Flaws], T]) -> T:
         """Call `aggregate` with the updates' flaws. The app's own code may first try odd shapes."""
@@ -231,11 +231,11 @@ class Wrapper(Generic[S]):
             try:
                 if fewer.count(None) > flaws.count(None):
                     result = aggregate(fewer)
-                    _logged(updates, fewer)
+                    logged(updates, fewer)
                     return result
             except Exception as error:  # whatever the app's code makes of those shapes
                 log(WARNING, "The strategy failed on replies of odd shapes: %s", explain(error))
-        return aggregate(_logged(updates, flaws))
+        return aggregate(logged(updates, flaws))
 
     def _retyped(self, average: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return the integer buffers that averaging has made floats, with their types back."""
@@ -284,13 +284,6 @@ class Wrapper(Generic[S]):
                 "Checkpoints hold the model, but not %s's own state, such as momentum",
                 name,
             )
-
-
-def _logged(updates: Sequence[Update], flaws: Flaws) -> Flaws:
-    for update, flaw in zip(updates, flaws, strict=True):
-        if flaw:
-            log(WARNING, "Dropped the reply of node %s: %s", update.node, flaw)
-    return flaws
 
 
 def check_size(nodes: int, method: Method) -> None:

@@ -32,7 +32,9 @@ def tiny_model(app, folder, kind, **sizes):
     rows = runpy.run_path(source(app, "data"))["demo"](0)
     texts = (str(value) for row in rows for value in row.values())
     words.train_from_iterator(texts, trainers.WordLevelTrainer(special_tokens=["<end>", "?"]))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<end>", eos_token="<end>")
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<end>", eos_token="<end>"
+    )
     tokenizer.save_pretrained(folder)
     set_seed(0)
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes)

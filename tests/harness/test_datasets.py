@@ -51,10 +51,9 @@ def test_idx_files_are_read_as_torchvision_reads_them(tmp_path):
     assert ours.train_y.tolist() == theirs.targets.tolist()
 
 
-def test_regression_targets_are_refused(tmp_path):
+def test_fractional_targets_are_for_regression(tmp_path):
     np.savez(tmp_path / "prices.npz", x=np.ones((200, 3)), y=np.linspace(0, 1, 200))
-    with pytest.raises(DataError, match="regression"):
-        load_dataset(str(tmp_path / "prices.npz"))
+    assert load_dataset(str(tmp_path / "prices.npz")).task == "regression"
 
 
 @pytest.mark.skipif("FLWR_ROBUST_DATA" not in os.environ, reason="needs the real data sets")

@@ -103,9 +103,9 @@ def test_many_broken_nodes_give_a_verdict_with_a_warning():
     assert "Most nodes could not be screened" in verdict.warnings[0]
 
 
-def test_regression_targets_stop_the_run_with_the_remedy():
-    nodes = Nodes([(x, y / 7) for x, y in shards()])
-    with pytest.raises(ScreeningError, match="bin them into classes"):
+def test_quantities_named_as_classes_stop_the_run_with_the_remedy():
+    nodes = Nodes([(x, y / 7) for x, y in shards()], task="classification")
+    with pytest.raises(ScreeningError, match="name the task"):
         RobustFedAvg().screen(nodes)
 
 

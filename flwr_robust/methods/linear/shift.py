@@ -56,7 +56,9 @@ class UsualInputs:
         that differ. Each `LEAST_SHIFT` adds one: the client's if it differs, or else the median."""
         own = np.maximum(self.shifts(replies), LEAST_SHIFT)
         shift = np.where(self.differ(replies), own, self.median_shift)
-        return np.asarray(np.minimum(1 + shift / LEAST_SHIFT, 1 if self.cancels else MOST_TOLERANCE))
+        return np.asarray(
+            np.minimum(1 + shift / LEAST_SHIFT, 1 if self.cancels else MOST_TOLERANCE)
+        )
 
     def _distances(self, means: Array) -> Array:
         offsets = (means - self.centre) / self.spread

@@ -67,7 +67,8 @@ def overused(in_class: Usage, outside: Usage) -> Array | None:
         weights = np.log(rate / usual) * (gains > least)
         if step < _STEPS - 1:
             excess = ((rate - usual) * (weights > 0)).sum(axis=1, keepdims=True)
-            members = np.float32((weights @ seen.T > excess * sizes) | np.eye(clients, dtype=bool))
+            joined = (weights @ seen.T > excess * sizes) | np.eye(clients, dtype=bool)
+            members = joined.astype(np.float32)
     profit = np.maximum(gains - least, 0).sum(axis=1) - members.sum(axis=1) * np.log(clients)
     best = weights[profit.argmax()]
     return np.asarray(best / np.linalg.norm(best), "f") if profit.max() > 0 else None

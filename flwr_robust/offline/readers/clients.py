@@ -146,7 +146,7 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
 
 def _describe(arrays: Arrays, layout: object, task: Task | None) -> Description:
     """Outline the data as their node will, in batches that are small whatever the shape."""
-    shape = (VOCABULARY,) if arrays.is_text else arrays.x.shape[1:] or (1,)
+    shape: tuple[int, ...] = (VOCABULARY,) if arrays.is_text else arrays.x.shape[1:] or (1,)
     count_scales(shape if len(shape) != 4 else (shape[0] * shape[1], *shape[2:]))  # or refuses
     if arrays.x.dtype.kind == "f":
         largest = np.maximum(arrays.x.max(), -arrays.x.min())

@@ -39,7 +39,7 @@ class Targets:
         """Return the targets, and which rows have one."""
         if self.task == "regression":
             numbers = table.numbers[:, table.position(self.column, "--label-column")]
-            for row in np.flatnonzero(np.isnan(numbers)):
+            for row in np.flatnonzero(np.isnan(numbers)).tolist():
                 if fold(word := table.labels[row]) not in BLANKS:
                     where = table.origins[row]
                     raise DataError(f"the target {word[:40]!r} in {where} is no number; correct it")

@@ -77,8 +77,7 @@ def test_class_codes_stay_apart(labels, tmp_path):
 
 def test_measurements_are_no_class_codes(tmp_path):
     frame(0, np.linspace(0.01, 3.3, 40), rows=40).to_csv(tmp_path / "all.csv", index=False)
-    with pytest.raises(DataError, match="bin them into classes"):
-        read(tmp_path / "all.csv")
+    assert read(tmp_path / "all.csv").task == "regression"
 
 
 def test_headers_fences_and_spellings_make_no_client(tmp_path):
