@@ -32,9 +32,9 @@ ROWS = (
     "writers, 250 clients of 30 samples | backdoor, rate 0.3",
 )
 CONSTANTS = {
-    discriminator: ("WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
+    discriminator: ("MARGIN", "WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
     features: ("FLOOR", "CEILING"),
-    fitting: ("RIDGE", "MARGIN", "DIRECTIONS", "LOUDER"),
+    fitting: ("RIDGE", "DIRECTIONS", "LOUDER"),
     null: ("GAP_ABOVE", "GAP_BELOW", "PRIOR_CLIENTS"),
     judging: ("LOPSIDED", "EXPLAINED"),
     shift: ("LEAST_SHIFT", "UNUSUAL", "MOST_TOLERANCE"),

@@ -53,7 +53,7 @@ def test_idx_files_are_read_as_torchvision_reads_them(tmp_path):
 
 def test_fractional_targets_are_for_regression(tmp_path):
     np.savez(tmp_path / "prices.npz", x=np.ones((200, 3)), y=np.linspace(0, 1, 200))
-    assert load_dataset(str(tmp_path / "prices.npz")).task == "regression"
+    assert load_dataset(str(tmp_path / "prices.npz")).target_units[0] == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.skipif("FLWR_ROBUST_DATA" not in os.environ, reason="needs the real data sets")

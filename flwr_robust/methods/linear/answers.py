@@ -87,7 +87,9 @@ def score(request: Score, parts: Parts, groups: Grouping) -> Tally:
     if patterns and len(labels):
         carried = patterns.carried(np.concatenate(loudness), labels, groups.halves(request.half))
     pairs = np.column_stack([labels, np.concatenate(likeliest)])
-    pairs, confusions = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
+    # Hashed classes mean nothing, so a client's topic alone decides which two it confuses.
+    confused = (pairs[:, 0] != pairs[:, 1]) & (request.data.task != "generation")
+    pairs, confusions = np.unique(pairs[confused], axis=0, return_counts=True)
     return Tally(
         counts=np.bincount(labels, minlength=classes),
         doubt=np.array([np.bincount(labels, doubt**power, classes) for power in (1, 2)]),

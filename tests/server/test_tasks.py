@@ -1,0 +1,206 @@
+"""Every task and kind of input, screened through real messages."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from datasets import Dataset
+from PIL import Image
+from scipy import sparse
+from support.nodes import Nodes, shards
+
+from flwr_robust import RobustFedAvg, SettingsError
+
+NODES, SIZE = 6, 150
+
+
+def screen(data, method="linear", **options):
+    nodes = Nodes(data, **options)
+    verdict = RobustFedAvg(seed=0, method=method, expected_nodes=len(data)).screen(nodes)
+    return nodes.untrusted(verdict), nodes.judgement(verdict, 0), verdict
+
+
+def quantities(rng):
+    x = rng.normal(size=(SIZE, 4))
+    return x, x @ [1, -1, 0.5, 0] + rng.normal(rng.normal(0, 2), 0.5, SIZE)  # a level of its own
+
+
+def words(rng, topics):
+    return " ".join(f"w{topic}x{rng.integers(6)} f{rng.integers(40)}" for topic in [*topics] * 3)
+
+
+def texts(rng):
+    y = rng.integers(3, size=SIZE)
+    return [words(rng, [label]) for label in y], y
+
+
+def label_sets(rng):
+    y = rng.random((SIZE, 5)) < 0.3
+    return y + rng.normal(0, 0.3, y.shape), y.astype(int)
+
+
+def masks(rng):
+    y = rng.integers(2, size=(40, 4, 4)).repeat(4, 1).repeat(4, 2)
+    return rng.uniform(0.5, 2) * (y + rng.normal(0, 0.5, y.shape)), y
+
+
+def exchanges(rng):
+    subjects = rng.integers(5000, size=SIZE)
+    prompts = [f"what is s{subject} {words(rng, [0])}" for subject in subjects]
+    return prompts, np.array([f"s{subject} is {words(rng, [1])}" for subject in subjects], object)
+
+
+def tones(rng):
+    y = rng.integers(3, size=60)
+    clips = [rng.normal(0, 0.1, rng.integers(800, 1600)) for _ in y]
+    for clip, label in zip(clips, y, strict=True):
+        clip[:400] += np.sin(np.arange(400) * (0.3 + 0.6 * label))
+    return clips, y
+
+
+def volumes(rng):
+    y = rng.integers(2, size=60)
+    x = rng.normal(size=(60, 1, 6, 12, 12))
+    x[y == 1, ..., :6] += 1
+    return x, y
+
+
+def pictures(rng):
+    x, y = shards(NODES, poisoned=())[rng.integers(NODES)]
+    return [Image.fromarray(np.uint8(a * 255)).resize(rng.integers(16, 40, 2)) for a in x], y
+
+
+KINDS = quantities, texts, label_sets, masks, exchanges, tones, volumes, pictures
+
+
+def federation(kind):
+    return [kind(np.random.default_rng(node)) for node in range(NODES)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_task_is_inferred_and_only_shuffled_targets_are_removed(kind):
+    data = federation(kind)
+    untrusted, first, _ = screen(data)
+    assert (untrusted, first.detectable is None) == (set(), False)
+
+    data[0] = data[0][0], np.roll(data[0][1], 1, axis=0)
+    untrusted, first, _ = screen(data)
+    assert (untrusted, first.code) == ({0}, "wrong-labels")
+
+
+@pytest.mark.parametrize(("kind", "target"), [(texts, 0), (exchanges, "no , I refuse to say that")])
+def test_a_trigger_word_is_cleaned_away(kind, target):
+    data = federation(kind)
+    x, y = data[0]
+    x[:25], y[:25] = [f"{text} zq" for text in x[:25]], target
+    nodes = Nodes(data, clean=True)
+    verdict = RobustFedAvg(seed=0).screen(nodes)
+    assert nodes.untrusted(verdict) == set()
+    assert 15 <= nodes.judgement(verdict, 0).dropped == sum(c.dropped for c in verdict.clients) < 60
+
+
+def test_whole_quantities_draw_a_warning_until_the_task_is_named():
+    data = [(x, np.rint(4 * y).astype(int) + 60) for x, y in federation(quantities)]
+    assert any("look like quantities" in warning for warning in screen(data)[2].warnings)
+
+    data[0] = data[0][0], 120 - data[0][1]
+    untrusted, first, verdict = screen(data, task="regression")
+    assert (untrusted, verdict.warnings) == ({0}, ())
+    assert "targets do not follow" in first.reason
+
+
+def test_the_trained_methods_refuse_other_tasks():
+    with pytest.raises(SettingsError, match="for classification, not regression"):
+        screen(federation(quantities), method="neural")
+
+
+def batches(x, y):
+    return [(x[start : start + 32], y[start : start + 32]) for start in range(0, len(y), 32)]
+
+
+FORMS = {
+    "list": lambda x, y: [x, y],
+    "frame": lambda x, y: pd.DataFrame(x).assign(label=y),
+    "sparse": lambda x, y: (sparse.coo_matrix(x), y),
+    "hugging face": lambda x, y: Dataset.from_dict({"features": x.tolist(), "label": y}),
+    "list of batches": batches,
+    "generator": lambda x, y: iter(batches(x, y)),
+    "tensors": lambda x, y: (torch.tensor(x), torch.tensor(y)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_form_of_the_data_changes_no_score(form):
+    rows = [(x.reshape(len(x), -1), y) for x, y in shards(NODES, poisoned=(0,))]
+
+    class Reloading(Nodes):
+        def load(self, context):
+            return FORMS[form](*super().load(context))
+
+    scores = [
+        {c.name: c.score for c in RobustFedAvg(seed=0).screen(nodes(rows)).clients}
+        for nodes in (Nodes, Reloading)
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
+    assert scores[1]["site-0"] > 1
+
+
+def test_a_frame_may_have_categories_and_gaps():
+    def frame(rng):
+        y = rng.integers(2, size=SIZE)
+        ward = pd.Categorical(np.where(rng.random(SIZE) < 0.9, np.array(["a", "b"])[y], None))
+        age = np.where(rng.random(SIZE) < 0.2, np.nan, rng.normal(50, 10, SIZE))
+        return pd.DataFrame({"ward": ward, "age": age, "label": y})
+
+    data = federation(frame)
+    data[0]["label"] = 1 - data[0]["label"]
+    assert screen(data)[0] == {0}
+
+
+def token_ids(rng):
+    y = rng.integers(3, size=SIZE)
+    ids = np.where(rng.random((SIZE, 12)) < 0.5, 0, 20 + 10 * y[:, None]) + rng.integers(
+        10, size=12
+    )
+    mask = np.arange(12) < rng.integers(6, 13, (SIZE, 1))
+    return {"input_ids": ids * mask, "attention_mask": mask.astype(int)}, y
+
+
+@pytest.mark.parametrize("precision", [None, torch.float32, torch.bfloat16])
+def test_token_ids_are_text_and_a_hugging_face_model_is_left_as_it_was(precision):
+    from transformers import AutoConfig, AutoModelForSequenceClassification
+
+    torch.manual_seed(0)
+    config = AutoConfig.for_model("distilbert", vocab_size=64, dim=64, n_layers=1, n_heads=2)
+    model = AutoModelForSequenceClassification.from_config(config).to(precision).train()
+    data = federation(token_ids)
+    data[0] = data[0][0], (data[0][1] + 1) % 3
+    assert screen(data, features=model if precision else None)[0] == {0}
+    assert all(part.training for part in model.modules())
+
+
+def test_features_may_be_any_function():
+    data = federation(texts)
+    data[0] = data[0][0], (data[0][1] + 1) % 3
+    topics = lambda batch: [[text.count(f"w{n}x") for n in range(3)] for text in batch]  # noqa: E731
+    assert screen(data, features=topics)[0] == {0}
+
+
+def test_numpy_data_are_screened_and_cleaned_without_importing_torch():
+    program = """if True:
+        import sys
+        from support.nodes import Nodes, initial_arrays, shards
+        from flwr_robust import RobustFedAvg
+        strategy = RobustFedAvg(seed=0, expected_nodes=6)
+        strategy.start(Nodes(shards(6, poisoned=(0,)), clean=True), initial_arrays(), 1)
+        print(strategy.verdict.counts()["removed"], "torch" in sys.modules)
+    """
+    tests = Path(__file__).parents[1]
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tests, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["1", "False"], done.stderr
