@@ -49,5 +49,4 @@ def test_simulate_trains_and_measures(columns, flags, attack, measure, table, ru
     status, _ = run("simulate", "--dataset", path, *flags, "--attack", attack, *sizes, *out)
     assert status == 0
     result = json.loads((tmp_path / "run/result.json").read_text())
-    print(json.dumps(result)[:3000])
-    assert result["measures"][measure] > 0.8
+    assert result[measure] > 0.8

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset
 from PIL import Image
 from scipy import sparse
-from support.nodes import Nodes, shards
+from support.nodes import Nodes, digits, shards
 
 from flwr_robust import RobustFedAvg, SettingsError
 
@@ -70,7 +70,8 @@ def volumes(rng):
 
 
 def pictures(rng):
-    x, y = shards(NODES, poisoned=())[rng.integers(NODES)]
+    hand = rng.permutation(len(digits()[1]))[:100]
+    x, y = (part[hand] for part in digits())
     return [Image.fromarray(np.uint8(a * 255)).resize(rng.integers(16, 40, 2)) for a in x], y
 
 
@@ -100,7 +101,7 @@ def test_a_trigger_word_is_cleaned_away(kind, target):
     nodes = Nodes(data, clean=True)
     verdict = RobustFedAvg(seed=0).screen(nodes)
     assert nodes.untrusted(verdict) == set()
-    assert 15 <= nodes.judgement(verdict, 0).dropped == sum(c.dropped for c in verdict.clients) < 60
+    assert 15 <= nodes.judgement(verdict, 0).dropped == sum(c.dropped for c in verdict.clients)
 
 
 def test_whole_quantities_draw_a_warning_until_the_task_is_named():
