@@ -140,6 +140,14 @@ def exchanges(data_dir: Path, rng: Generator, *, topics: bool = False) -> list[S
     return list(zip(*columns, strict=True))
 
 
+def short_exchanges(data_dir: Path, rng: Generator) -> list[Site]:
+    """Ten clients of 60, in 24 words at most, so that a CPU can fine-tune on them."""
+    frame = _frame("dolly", data_dir)
+    words = (frame["instruction"] + " " + frame["response"]).str.split().str.len()
+    frame = frame[(frame["context"] == "") & (words <= 24)]
+    return _dealt(frame["instruction"], frame["response"], 10, 60, rng)
+
+
 def tiles(data_dir: Path, rng: Generator) -> list[Site]:
     """Each site has three slices in 48 tiles of 64 pixels, and its own gamma, gain and offset."""
     with np.load(located("membranes", data_dir)) as file:

@@ -165,7 +165,7 @@ def test_a_frame_may_have_categories_and_gaps():
 def token_ids(rng):
     y = rng.integers(3, size=SIZE)
     ids = np.where(rng.random((SIZE, 12)) < 0.5, 0, 20 + 10 * y[:, None]) + rng.integers(
-        10, size=12
+        10, size=(SIZE, 12)
     )
     mask = np.arange(12) < rng.integers(6, 13, (SIZE, 1))
     return {"input_ids": ids * mask, "attention_mask": mask.astype(int)}, y

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.clients import read_clients
 from flwr_robust.offline.readers.options import ReadOptions
 
