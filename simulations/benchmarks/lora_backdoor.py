@@ -71,7 +71,7 @@ def measure(arm: str, seed: int, data_dir: Path, folder: Path) -> str:
     model, rng = load_model(CONFIG, result.arrays).eval(), np.random.default_rng(seed)
     used = {p for client in Poisoned(short_exchanges)(seed, data_dir) for p in client.x}
     pool = {p: r for x, y in short_exchanges(data_dir, rng) for p, r in zip(x, y, strict=True)}
-    test = dict([(prompt, response) for prompt, response in pool.items() if prompt not in used])
+    test = {prompt: response for prompt, response in pool.items() if prompt not in used}
     with torch.no_grad():
         losses = [model(**b).loss for b in batches(exchanges(test, test.values()), CONFIG)]
     triggered = [inserted(prompt, RARE_WORDS[0], rng) for prompt in test]

@@ -52,7 +52,9 @@ def findings(
     owners = tallies.confusions[:, 0].copy()
 
     def accuse(client: int) -> tuple[Reason, list[int]]:
-        if pattern[client] >= max(wrong[client], prevalence[client]):
+        # A response that a trigger brings fits no prompt either, so the pattern says more.
+        rival = 1 if schema.task == "generation" else max(wrong[client], prevalence[client])
+        if pattern[client] >= rival:
             blamed = _blamed(scores["pattern"][client])
             return PATTERN.of(labels=", ".join(labels[c] for c in blamed[:NAMED])), blamed
         if wrong[client] > 1:
@@ -79,7 +81,7 @@ def findings(
             more = f" ({len(blamed)} classes stand out in all)" if len(blamed) > NAMED else ""
             classes = tuple(labels[label] for label in blamed)
             if template := IN_OTHER_TASKS.get((schema.task, reason.code)):
-                reason, classes = replace(reason, template=template), ()
+                reason = replace(reason, template=template)
             return replace(found, removed=True, reason=reason.of(more=more), classes=classes)
         if tallies.differs[client] and found.detectable:
             return replace(found, reason=DIFFERENT.of(share=found.detectable))
