@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse, special
 
+from flwr_robust.methods.linear import words
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
-from flwr_robust.methods.linear.messages import GroupMeans, halves
+from flwr_robust.methods.linear.messages import GroupMeans, halves, is_wide
 from flwr_robust.methods.linear.null import START, STEPS, capped
 from flwr_robust.schema import Array
 
@@ -16,8 +17,6 @@ HOLDERS = 3
 """A class is judged if so many clients hold it: of two who disagree, either could be right."""
 RIDGE = 0.5
 """A covariance's ridge, relative to its mean variance, with as many groups as features."""
-MARGIN = 2.5
-"""Logits are scaled so that a margin between two classes varies by this much within a class."""
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
 LOUDER = 2.0
@@ -119,6 +118,8 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     weights = groups.weight * presence[groups.client] * known[groups.label]
     residuals = (groups.values - means[groups.label]) * np.sqrt(weights, dtype=np.float32)[:, None]
     shares, width = weights / groups.count, means.shape[1]
+    if is_wide([width]):
+        return words.fit_classifier(means, error, residuals / np.sqrt(shares.sum(), dtype="f"))
     covariance = (residuals.T @ residuals).astype(float) / shares.sum()
     scarcity = width * (shares @ shares) / shares.sum() ** 2
     ridge = (RIDGE * scarcity + 1e-3) * np.trace(covariance) / width + 1e-6
@@ -136,13 +137,10 @@ def fit_classifier(groups: Groups, trust: Array, presence: Array, classes: int) 
     offsets *= (signal / (signal + noise))[:, None]
     rows = offsets @ precision
     bias = -np.sum((centre + offsets / 2) * rows, axis=1)
-    margin = np.sqrt(2 * np.mean(np.sum(rows @ covariance * rows, axis=1)[known]))
-    scale = MARGIN / max(margin, 1e-3)
-    rows, bias = ((scale * values).astype(np.float32) for values in (rows, bias))
-    return Classifier(rows, bias, known, float(scale))
+    return Classifier.scaled(rows, bias, known, np.sum(rows @ covariance * rows, axis=1))
 
 
-def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
+def fit_patterns(groups: Groups, trust: Array, classes: int, *, wide: bool = False) -> Patterns:
     """Find, in each class, the directions that some groups share and the other classes lack.
 
     This is the paper's variance maximisation, which for a linear discriminator is an
@@ -160,6 +158,8 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
     whitening = _Whitening(residuals, groups.label)
     held: list[int] = np.flatnonzero(error).tolist()
 
+    seen = words.occurrences(groups.values, groups.count) if wide else None
+
     found = []
     for label in held if len(held) > 1 else ():
         rows = np.flatnonzero(groups.label == label)
@@ -172,15 +172,17 @@ def fit_patterns(groups: Groups, trust: Array, classes: int) -> Patterns:
                 continue
             contrasts = groups.values[train] - rest
             tried = []
-            for direction in _splits(residuals[train], contrasts, votes[train], whitening, label):
+            splits = _splits(residuals[train], contrasts, votes[train], whitening, label)
+            for direction in [*splits, *([] if seen is None else _words(groups, seen, train))]:
                 centres, positions = means @ direction, groups.values[test] @ direction
                 least = usual / len(direction) ** 0.5  # a typical feature's spread
                 centre, spread = _bulk(positions, groups.count[test], votes[test], least)
                 centres[label] = max(centre, rest @ direction)  # what others have is no trigger
                 loudest = np.max((positions - centres[label]) * np.sqrt(groups.count[test]))
                 tried.append((loudest / spread, direction / spread, centres / spread, label, half))
-            opposites = tried[DIRECTIONS:] + tried[:DIRECTIONS]
-            found += [p for p, q in zip(tried, opposites, strict=True) if LOUDER * p[0] > q[0]]
+            opposites = tried[DIRECTIONS : 2 * DIRECTIONS] + tried[:DIRECTIONS]
+            found += [p for p, q in zip(tried, opposites, strict=False) if LOUDER * p[0] > q[0]]
+            found += tried[len(opposites) :]
         found = sorted(found, key=lambda pattern: -pattern[0])[:MAX_PATTERNS]
 
     _, directions, positions, labels, sides = zip(*found, strict=True) if found else [()] * 5
@@ -237,6 +239,15 @@ def _splits(
         direction = mix @ whitened
         direction -= np.linalg.solve(usual @ white.T + ridges, usual @ direction) @ white
         yield direction / (np.linalg.norm(direction) + 1e-12)
+
+
+def _words(groups: Groups, seen: Array, rows: Array) -> list[Array]:
+    """Return the direction of the words that some clients overuse in these groups, if any."""
+    owners = np.unique(groups.client[rows])[:, None] == groups.client
+    inside, outside = np.isin(np.arange(len(seen)), rows), groups.label != groups.label[rows[0]]
+    sums = (sparse.csr_array(owners & part, dtype="f") for part in (inside, outside))
+    found = words.overused(*(words.Usage(each @ seen, each @ groups.count) for each in sums))
+    return [] if found is None else [found]
 
 
 def _bulk(positions: Array, counts: Array, votes: Array, least: float) -> tuple[float, float]:

@@ -23,6 +23,8 @@ GROUP = 5
 
 def widths(shape: Sequence[int]) -> tuple[int, int]:
     """Return how many features of content and of texture a sample of this shape has."""
+    if is_wide(shape):  # classes show in many columns and little in each, so none is spared
+        return TEXTURE_WIDTH, TEXTURE_WIDTH
     if len(shape) == 1:
         content, texture = shape[0] + HINGES, shape[0]
     else:
@@ -30,6 +32,11 @@ def widths(shape: Sequence[int]) -> tuple[int, int]:
         content = ORIENTATIONS * GRID**2 + channels * THUMBNAIL**2 + 2
         texture = channels * math.prod(min(side, LARGEST_SIDE) for side in sides)
     return min(content, CONTENT_WIDTH), min(texture, TEXTURE_WIDTH)
+
+
+def is_wide(shape: Sequence[int]) -> bool:
+    """Whether samples are rows of thousands of columns, as texts and sparse matrices are."""
+    return len(shape) == 1 and shape[0] >= TEXTURE_WIDTH
 
 
 def _image_shape(shape: Sequence[int]) -> tuple[int, ...]:
