@@ -58,7 +58,7 @@ def pooled_detectors(clients: list[ClientData], backbone: str | None) -> dict[st
     return {
         "cleanlab": best(*(find_label_issues(y, chances, filter_by=f, n_jobs=1) for f in filters)),
         "activation clustering": best(
-            *(clusters(view, how) for view in views for how in ("smaller", "relative-size"))
+            *(clusters(view, how) for view in views for how in ("smaller", "distance"))
         ),
         "spectral signatures": best(*map(spectral, views)),
     }
