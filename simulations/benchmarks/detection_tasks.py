@@ -12,6 +12,7 @@ from detection_data import located
 from detection_sites import SMALLEST_SITE
 from numpy.random import Generator
 
+from flwr_robust.harness.attacks import Reflection
 from flwr_robust.harness.federation import ClientData
 from flwr_robust.harness.seeds import stream
 
@@ -45,10 +46,7 @@ class Poisoned:
 
 
 def reflected(x: Any, y: np.ndarray, targets: np.ndarray, rng: Generator) -> Site:
-    """The federation's quantile q becomes 1 - q."""
-    ranked = np.sort(targets)
-    ranks = rng.integers(np.searchsorted(ranked, y), np.searchsorted(ranked, y, "right"))
-    return x, ranked[::-1][ranks]
+    return Reflection(np.sort(targets)).poison(x, y, 1, rng)
 
 
 def shifted(x: np.ndarray, y: np.ndarray, targets: np.ndarray, rng: Generator) -> Site:
