@@ -1,10 +1,10 @@
-"""What the baselines share: wrapping a strategy, and averaging by weights of their own."""
+"""What the baselines share: wrapping a strategy, and aggregating by rules of their own."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
@@ -51,15 +51,12 @@ class Delegating(Strategy):
         self.strategy.summary()
 
 
-class Reweighting(Delegating):
-    """Gives the inner strategy the replies that `weigh` keeps, with its weights as their counts.
-
-    Replies whose arrays are misshapen or not finite become errors first.
-    """
+class _Vetting(Delegating):
+    """Turns replies whose arrays are misshapen or not finite into errors, and treats the rest."""
 
     @abstractmethod
-    def weigh(self, updates: list[Floats]) -> Floats:
-        """One weight a client. `updates[k][i]` is client i's change to the model's array k."""
+    def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
+        """The replies to hand on. `updates[key][i]` is reply i's change to that array."""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -75,23 +72,61 @@ class Reweighting(Delegating):
         answers = as_seen(answers, logged(updates, vet(updates, self._model)))
         kept += [reply for reply in answers if reply.has_error()]
         if sound := [reply for reply in answers if reply.has_content()]:
-            for reply, weight in zip(sound, self.weigh(self._updates(sound)), strict=True):
-                if weight > 0:
-                    for metrics in reply.content.metric_records.values():
-                        metrics[self.weighted_by_key] = float(weight)
-                    kept.append(reply)
+            kept += self._treat(sound, self._updates(sound))
         return super().aggregate_train(server_round, kept)
 
-    def _updates(self, replies: list[Message]) -> list[Floats]:
+    def _updates(self, replies: list[Message]) -> dict[str, Floats]:
         # Distances between whole models would lose small updates to rounding.
         records = [next(iter(reply.content.array_records.values())) for reply in replies]
-        updates = []
+        updates = {}
         for key in filter(records[0].__contains__, self._model):
             start = view(self._model[key])
             precision = np.promote_types(start.dtype, np.float32)
-            updates.append(np.array([view(record[key].data) for record in records], precision))
-            updates[-1] -= start
+            updates[key] = np.array([view(record[key].data) for record in records], precision)
+            updates[key] -= start
         return updates
+
+
+class Reweighting(_Vetting):
+    """Gives the inner strategy the replies that `weigh` keeps, with its weights as their counts."""
+
+    @abstractmethod
+    def weigh(self, updates: list[Floats]) -> Floats:
+        """One weight a client. `updates[k][i]` is client i's change to the model's array k."""
+
+    def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
+        for reply, weight in zip(replies, self.weigh([*updates.values()]), strict=True):
+            if weight > 0:
+                for metrics in reply.content.metric_records.values():
+                    metrics[self.weighted_by_key] = float(weight)
+                yield reply
+
+
+class Stepping(_Vetting):
+    """Gives the inner strategy replies that all hold the model to which `step` leads."""
+
+    @abstractmethod
+    def step(self, updates: Floats, model: Floats) -> Floats:
+        """The change to the flattened model, given a row of changes for each client."""
+
+    def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
+        model = np.concatenate([view(self._model[key]).ravel() for key in updates], dtype=float)
+        rows = np.hstack([layer.reshape(len(replies), -1) for layer in updates.values()])
+        ends = np.cumsum([layer[0].size for layer in updates.values()])
+        parts = np.split(model + self.step(rows, model), ends[:-1])
+        record = ArrayRecord()
+        for (key, layer), values in zip(updates.items(), parts, strict=True):
+            record[key] = Array(values.reshape(layer.shape[1:]).astype(layer.dtype))
+        for reply in replies:
+            reply.content[next(iter(reply.content.array_records))] = record
+            yield reply
+
+
+def clipped_mean(updates: Floats, bound: float) -> Floats:
+    """The mean of the rows, each shortened to `bound` if it is longer."""
+    norms = np.linalg.norm(updates, axis=1)
+    factors = np.divide(bound, norms, out=np.ones_like(norms), where=norms > bound)
+    return factors @ updates / len(updates)
 
 
 def gram(updates: list[Floats]) -> Floats:

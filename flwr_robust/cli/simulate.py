@@ -19,7 +19,7 @@ _ATTACKS = (
 )
 _DEFENSES = (
     "linear, neural, paper, oracle, sample-oracle, none, krum, multi-krum, geometric-median, "
-    "iterative-filtering, lfighter, sce, median or trimmed-mean."
+    "iterative-filtering, lfighter, sce, flame, rlr, alignins, median or trimmed-mean."
 )
 _COMPARE = "Another defense to run beside it. Repeat for more."
 
@@ -64,6 +64,9 @@ def simulate(
     ] = None,
     learning_rate: Annotated[float | None, option("Training", "Initial rate.", "by model")] = None,
     local_steps: Annotated[int | None, option("Training", "Gradient steps a round.", "1")] = None,
+    local_epochs: Annotated[
+        int | None, option("Training", "Passes a round, in place of --local-steps.", "none")
+    ] = None,
     batch_size: Annotated[int | None, option("Training", "Most samples a step.", "128")] = None,
     train_epsilon: Annotated[
         float | None, option("Training", "A client's privacy budget for its gradients.", "no noise")

@@ -86,8 +86,8 @@ def _groups(
             if clients.settings.drops_samples:
                 continue
             # Flower's strategies give all of a round's messages the very same content.
-            alike = id(message.content), min(size, clients.settings.batch_size)
-            groups[train, alike].append(position)
+            seen = size if clients.settings.local_epochs else min(size, clients.settings.batch_size)
+            groups[train, (id(message.content), seen)].append(position)
         elif (request := request_payload(message)) and request["kind"] in _KINDS:
             groups[screen, tuple(request.items())].append(position)
     return groups
@@ -111,7 +111,7 @@ def _parts(group: list[int], capacity: int) -> list[list[int]]:
 
 
 def train(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
-    """Return the clients' replies to calls with one content and one minibatch size."""
+    """Return the clients' replies to calls with one content and the same sizes of minibatches."""
     model, first = clients.model, calls[0][0]
     clients.loader.load(arrays_of(first))
     xs, ys = zip(*(clients.data(context) for _, context in calls), strict=True)

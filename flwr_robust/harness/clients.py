@@ -29,7 +29,14 @@ from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import noise_deviation, privatised
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
-from flwr_robust.harness.training import Loss, Treatment, draw_batches, train_locally, usual_loss
+from flwr_robust.harness.training import (
+    Loss,
+    Treatment,
+    draw_batches,
+    draw_epochs,
+    train_locally,
+    usual_loss,
+)
 
 PARTITION_QUERY = "node_order"
 QUARANTINE_QUERY = "quarantine"
@@ -144,6 +151,8 @@ class SimulatedClients:
         """A client's minibatches for this round, and its generator for any further choice."""
         settings, client = self.settings, partition_id(context)
         rng = stream(settings.seed, "train", client, cast(int, config_of(message)["server-round"]))
+        if epochs := settings.local_epochs:
+            return draw_epochs(size, epochs=epochs, batch_size=settings.batch_size, rng=rng), rng
         steps = settings.local_steps
         return draw_batches(size, steps=steps, batch_size=settings.batch_size, rng=rng), rng
 

@@ -33,6 +33,9 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "iterative-filtering": baselines.IterativeFiltering,
     "lfighter": baselines.LFighter,
     "sce": baselines.SymmetricCrossEntropy,
+    "flame": baselines.Flame,
+    "rlr": baselines.RobustLearningRate,
+    "alignins": baselines.AlignIns,
     "median": FedMedian,
     "trimmed-mean": lambda alpha: FedTrimmedAvg(beta=alpha),
 }
@@ -53,14 +56,15 @@ def build_method(settings: Settings) -> Method | None:
     """The screening method, if the defence has one."""
     if settings.defense not in METHODS:
         return None
-    return _call(method_class(settings.defense), settings.alpha, settings.defense_options)
+    return _call(method_class(settings.defense), settings.defense_options, alpha=settings.alpha)
 
 
 def build_strategy(settings: Settings) -> Strategy:
     """The strategy that aggregates each round's replies."""
     factory, size = look_up("defense", settings.defense, STRATEGIES), settings.bucket_size
     options = {} if settings.defense in METHODS else settings.defense_options
-    strategy = _call(factory, min(size * settings.alpha, _LARGEST_ALPHA), options)
+    alpha = min(size * settings.alpha, _LARGEST_ALPHA)
+    strategy = _call(factory, options, alpha=alpha, seed=settings.seed)
     if not isinstance(strategy, Strategy):
         raise SettingsError(f"{settings.defense} must return a flwr.serverapp.strategy.Strategy.")
     if size == 1:
@@ -76,14 +80,14 @@ def learning_rate(settings: Settings) -> float:
     return settings.learning_rate or usual * _RATE_FACTORS.get(settings.defense, 1)
 
 
-def _call(factory: Callable[..., T], alpha: float, options: dict[str, Any]) -> T:
-    """Pass the options on, and alpha too where it is taken."""
+def _call(factory: Callable[..., T], options: dict[str, Any], **offered: float) -> T:
+    """Pass the options on, with whichever of the `offered` arguments the factory takes."""
     accepted = inspect.signature(factory).parameters
     for name in options:
         if name not in accepted:
             raise unknown("defense option", name, accepted)
     try:
-        return factory(**({"alpha": alpha} if "alpha" in accepted else {}) | options)
+        return factory(**{key: offered[key] for key in offered if key in accepted} | options)
     except TypeError as error:
         raise SettingsError(f"The defense's options do not suit it: {error}.") from error
 

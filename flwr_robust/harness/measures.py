@@ -33,6 +33,12 @@ class Examiner:
             for attack in federation.attacks
         ]
 
+    @property
+    def guessing_accuracy(self) -> float:
+        """The test accuracy of always giving the commonest class."""
+        counts = np.unique(as_classes(self._test[1]), return_counts=True)[1]
+        return _share(counts.max(initial=0), counts.sum())
+
     def __call__(self, model: Classifier) -> dict[str, float]:
         """With several attacks, attack accuracy is that of the most successful one."""
         successes = (accuracy(model, *goal) for goal in self._goals)

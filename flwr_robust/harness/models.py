@@ -109,7 +109,8 @@ def _initialised(*layers: nn.Module) -> nn.Module:
     for layer in layers:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-    return nn.Sequential(*layers)
+    # A CPU pools and convolves up to three times as fast in this layout.
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[no-any-return, call-overload]
 
 
 def _image_shape(shape: Shape, *, smallest: int) -> Shape:

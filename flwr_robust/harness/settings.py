@@ -42,6 +42,8 @@ class Settings(FederationSettings):
     learning_rate: float | None = Field(default=None, gt=0)
     """By default, one that suits the model and the defence."""
     local_steps: int = Field(default=1, ge=1, le=1_000_000)
+    local_epochs: int | None = Field(default=None, ge=1, le=1_000)
+    """Passes over a client's samples in each round, in place of `local_steps`."""
     batch_size: int = Field(default=128, ge=1)
     train_epsilon: float | None = Field(default=None, gt=0, le=1e6)
     """Each client's privacy budget for all of training, spent on clipped and noised gradients."""
@@ -53,6 +55,14 @@ class Settings(FederationSettings):
             raise SettingsError(f"alpha must be below 1/3, not {alpha}. Try --alpha 0.3.")
         return alpha
 
+    @model_validator(mode="after")
+    def _count_steps_or_epochs(self) -> Self:
+        if self.local_epochs and self.local_steps > 1:
+            raise SettingsError("Give --local-epochs or --local-steps, not both.")
+        if self.local_epochs and self.train_epsilon:
+            raise SettingsError("--train-epsilon is spent by the step. Use --local-steps with it.")
+        return self
+
     @property
     def drops_samples(self) -> bool:
         """Whether a client may train on only some of its samples."""
@@ -62,7 +72,7 @@ class Settings(FederationSettings):
     def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Sweeps find stored work by a digest of the settings, in which version 1 lacks these."""
         values: dict[str, Any] = serialize(self)
-        later = ("features", "clean", "task", "text_column")
+        later = ("features", "clean", "task", "text_column", "local_epochs")
         return {key: value for key, value in values.items() if value or key not in later}
 
 

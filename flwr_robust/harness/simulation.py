@@ -134,6 +134,7 @@ class Simulation:
         is_fixed &= not screening.dropped  # the estimate is of whole clients
         return {
             **self._examine(model),
+            "guessing_accuracy": self._examine.guessing_accuracy,
             **detection(federation, weights, screening.dropped),
             "effective_poison_rate_estimate": (
                 effective_poison_rate(federation, weights) if is_fixed else None

@@ -39,6 +39,14 @@ def draw_batches(
     return [torch.from_numpy(rng.choice(samples, batch_size, replace=False)) for _ in range(steps)]
 
 
+def draw_epochs(
+    samples: int, *, epochs: int, batch_size: int, rng: np.random.Generator
+) -> list[Tensor]:
+    """Sample indices for each local step. Batches are even, so that none is a noisy remainder."""
+    orders = (torch.from_numpy(rng.permutation(samples)) for _ in range(epochs))
+    return [batch for order in orders for batch in order.tensor_split(-(-samples // batch_size))]
+
+
 def train_locally(
     model: nn.Module,
     x: Tensor,

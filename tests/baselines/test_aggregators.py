@@ -1,5 +1,7 @@
 """The baselines through real messages, against Flower's, ByzFL's and plain implementations."""
 
+from functools import partial
+
 import byzfl
 import numpy as np
 import pytest
@@ -23,6 +25,11 @@ AGGREGATORS = [
     baselines.GeometricMedian,
     baselines.IterativeFiltering,
     baselines.LFighter,
+]
+AGAINST_BACKDOORS = [
+    partial(baselines.Flame, noise=0),
+    baselines.RobustLearningRate,
+    baselines.AlignIns,
 ]
 
 
@@ -138,13 +145,50 @@ def test_bucketing_equals_byzfls_under_the_same_shuffle(size, updates, monkeypat
     assert np.allclose(one_round(ours, updates), theirs)
 
 
-@pytest.mark.parametrize("kind", AGGREGATORS)
+def clipped(rows, bound):
+    return np.mean([row * min(1, bound / np.linalg.norm(row)) for row in rows], axis=0)
+
+
+def test_flame_clips_the_majoritys_cluster_and_adds_noise_in_proportion():
+    rng = np.random.default_rng(0)
+    start, honest, poison = rng.normal(size=(3, SIZE))
+    updates = np.array([honest] * 6 + [5 * poison] * 4) + 0.01 * rng.normal(size=(10, SIZE))
+    bound = np.median(np.linalg.norm(updates, axis=1))
+    quiet = one_round(baselines.Flame(noise=0), updates, start)
+    assert np.allclose(quiet, clipped(updates[:6], bound))
+    noise = one_round(baselines.Flame(noise=0.01, seed=0), updates, start) - quiet
+    assert noise.std() == pytest.approx(0.01 * bound, rel=0.1)
+
+
+def test_the_robust_learning_rate_reverses_coordinates_with_under_theta_net_votes(updates):
+    rates = [1 if abs(sum(np.sign(column))) >= 8 else -1 for column in updates.T]
+    step = one_round(baselines.RobustLearningRate(threshold=8 / CLIENTS), updates)
+    assert set(rates) == {1, -1}
+    assert np.allclose(step, rates * updates.mean(0))
+
+
+def test_alignins_equals_its_definition():
+    rng = np.random.default_rng(0)
+    start, updates = rng.normal(size=SIZE), rng.normal(0.1, 1, size=(CLIENTS, SIZE))
+    majority, kept = np.sign(np.sign(updates).sum(0)), set(range(CLIENTS))
+    tops = [np.argsort(-abs(update))[: int(0.3 * SIZE)] for update in updates]
+    for scores in (
+        [update @ start / np.linalg.norm(update) for update in updates],
+        [np.mean(np.sign(u[top]) == majority[top]) for u, top in zip(updates, tops, strict=True)],
+    ):
+        kept &= {*np.flatnonzero(abs(scores - np.median(scores)) < np.std(scores))}
+    assert 1 < len(kept) < CLIENTS
+    plain = clipped(updates[[*kept]], np.median(np.linalg.norm(updates[[*kept]], axis=1)))
+    assert np.allclose(one_round(baselines.AlignIns(), updates, start), plain)
+
+
+@pytest.mark.parametrize("kind", AGGREGATORS + AGAINST_BACKDOORS)
 def test_a_broken_reply_changes_nothing(kind, updates):
     broken = [*updates, np.full(SIZE, np.nan), np.zeros(SIZE + 10)]
     assert np.allclose(one_round(kind(), broken), one_round(kind(), updates))
 
 
-@pytest.mark.parametrize("kind", AGGREGATORS)
+@pytest.mark.parametrize("kind", AGGREGATORS + AGAINST_BACKDOORS)
 def test_identical_updates_pass_unchanged(kind, updates):
     assert np.allclose(one_round(kind(), [updates[0]] * 5), updates[0])
 
@@ -163,5 +207,7 @@ def test_symmetric_cross_entropy_equals_its_definition():
 def test_impossible_options_are_refused():
     with pytest.raises(SettingsError, match="alpha"):
         baselines.MultiKrum(alpha=0.5)
+    with pytest.raises(SettingsError, match="threshold"):
+        baselines.RobustLearningRate(threshold=8)
     with pytest.raises(SettingsError, match="bucket"):
         baselines.Bucketing(flower.FedAvg(), size=0)

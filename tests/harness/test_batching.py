@@ -12,6 +12,7 @@ from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
 from flwr_robust.harness.settings import Runtime, Settings
+from flwr_robust.harness.training import draw_epochs
 from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate
 from flwr_robust.protocol.messages import reply_payload, request_message
 from flwr_robust.protocol.wire import Release, decode, encode
@@ -23,7 +24,7 @@ SCHEMA = Schema((1, 8, 8), tuple("0123456789"), np.array([0.3]), np.array([0.4])
 
 def both_ways(message_for, **options):
     """Return each client's reply in a batch and alone, for the clients who were batched."""
-    settings = Settings(clients=CLIENTS, unequal=True, gamma=2, seed=1, **options)
+    settings = Settings(clients=CLIENTS, gamma=2, seed=1, **{"unequal": True} | options)
     clients = SimulatedClients(Federation.load(settings), settings, "cpu")
     app = batched(client_app(lambda _: clients, device="cpu"), clients)
     grid = LocalGrid(app, num_nodes=CLIENTS)
@@ -42,9 +43,16 @@ def training(config, **options):
     return lambda node: Message(content, node, "train")
 
 
-@pytest.mark.parametrize("config", [{}, {"sce-forward": 0.1, "sce-reverse": 1.0}])
-def test_training_together_equals_training_alone(config):
-    pairs = both_ways(training(config), local_steps=3, batch_size=12)
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ({}, {"local_steps": 3}),
+        ({"sce-forward": 0.1, "sce-reverse": 1.0}, {"local_steps": 3}),
+        ({}, {"local_epochs": 2, "unequal": False}),
+    ],
+)
+def test_training_together_equals_training_alone(config, options):
+    pairs = both_ways(training(config), batch_size=12, **options)
     assert len(pairs) > CLIENTS / 2
     for together, alone in pairs:
         assert together.metadata.src_node_id == alone.metadata.src_node_id
@@ -53,6 +61,14 @@ def test_training_together_equals_training_alone(config):
         for name, array in alone.content["arrays"].items():
             found = together.content["arrays"][name].numpy()
             np.testing.assert_allclose(found, array.numpy(), atol=1e-5, strict=True)
+
+
+def test_a_local_epoch_sees_every_sample_once_in_even_batches():
+    batches = draw_epochs(25, epochs=2, batch_size=12, rng=np.random.default_rng(0))
+    assert [len(batch) for batch in batches] == [9, 8, 8] * 2
+    first, second = torch.cat(batches).view(2, -1).tolist()
+    assert first != second
+    assert sorted(first) == sorted(second) == [*range(25)]
 
 
 def test_a_cpu_trains_convolutions_one_client_at_a_time():

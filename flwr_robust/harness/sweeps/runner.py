@@ -23,7 +23,7 @@ from flwr_robust.verdict import Verdict
 
 _TRAINING_ONLY = {
     *("model", "width", "depth", "rounds", "fraction", "learning_rate"),
-    *("local_steps", "batch_size", "bucket_size", "train_epsilon"),
+    *("local_steps", "local_epochs", "batch_size", "bucket_size", "train_epsilon"),
 }
 
 
