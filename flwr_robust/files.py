@@ -1,7 +1,7 @@
 """Writing files so that a crash never leaves half of one, and a failure names its remedy."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -36,6 +36,25 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def append_lines(path: Path, lines: Iterable[str]) -> None:
+    """Add lines and put them on the disk. A line that a crash cut short is ended first."""
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.write(b"\n")
+            file.writelines(f"{line}\n".encode() for line in lines)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def runs_folder() -> Path:
+    """Where verdicts go by default. In an app's folder, `flwr run` would send them to all nodes."""
+    home = os.environ.get("FLWR_ROBUST_HOME") or os.path.expanduser("~/.flwr-robust")  # noqa: PTH111
+    return Path(home) / "runs"
 
 
 @contextmanager

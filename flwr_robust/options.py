@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from flwr_robust.errors import SettingsError
 
 T = TypeVar("T")
+
+_LISTED = 40
 
 
 class Options(BaseModel):
@@ -34,7 +37,8 @@ class Options(BaseModel):
 def unknown(kind: str, name: str, known: Collection[str]) -> SettingsError:
     """The error for a name that is not among the known ones."""
     close = get_close_matches(name, list(known), n=1)
-    remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(known)}."
+    choices = ", ".join(islice(known, _LISTED)) + " and others" * (len(known) > _LISTED)
+    remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {choices}."
     return SettingsError(f"Unknown {kind} {name!r}. {remedy}")
 
 

@@ -6,18 +6,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from flwr_robust.errors import DataError
 from flwr_robust.labels import MAX_LABELS, ODD_LABELS, absurd_labels, ignored_labels, ordered
-from flwr_robust.verdict import Reason
+from flwr_robust.verdict import Reason, Task
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Task: TypeAlias = Literal[
-    "classification", "regression", "multilabel", "segmentation", "generation"
-]
 
 MAX_LABEL_LENGTH = 200
 MAX_COLUMNS = 65_536

@@ -15,6 +15,7 @@ from flwr_robust.files import atomic_path
 from flwr_robust.migrations import upgrade_verdict
 
 Status = Literal["trusted", "removed", "unscreened"]
+Task = Literal["classification", "regression", "multilabel", "segmentation", "generation"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ BLIND_SPOT = (
     "client's reason says why. It helps to spell labels alike everywhere, to pass `features` that "
     "suit the inputs, such as an encoder for text, and under a privacy budget to raise epsilon."
 )
+REPORTED_ONLY = "The verdict is only reported: every node trains."
 
 
 class ClientVerdict(BaseModel):
@@ -106,6 +108,7 @@ class Verdict(BaseModel):
 
     version: Literal[2] = 2
     method: str
+    task: Task = "classification"
     seed: int
     rounds: int
     """Rounds of messages that screening has taken."""

@@ -30,6 +30,11 @@ def _flowers_log():
     logging.getLogger("flwr").setLevel(logging.INFO)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _verdicts_out_of_the_home_folder(tmp_path_factory):
+    os.environ["FLWR_ROBUST_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture(autouse=True)
 def _no_settling(monkeypatch):
     """The tests' nodes are all there from the start."""

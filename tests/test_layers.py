@@ -12,8 +12,8 @@ import flwr_robust.methods
 
 PACKAGE = Path(flwr_robust.__file__).parent
 ROOMS = [
-    *("", "privacy", "data", "protocol", "methods", "server", "client", "engines", "offline"),
-    *("baselines", "harness", "report", "cli"),
+    *("", "privacy", "data", "protocol", "methods", "report", "server", "client", "engines"),
+    *("offline", "baselines", "harness", "cli"),
 ]
 """In order. The first is the modules at the top of the package."""
 FACADES = {"flwr_robust", "flwr_robust.legacy"}
@@ -85,7 +85,13 @@ def test_only_one_module_imports_flowers_internals():
 
 def test_a_node_loads_no_server_code_scipy_or_pandas():
     loaded = loaded_by([*within("client", "data", "privacy", "protocol"), *ANSWERS])
-    assert not loaded & {"scipy", "pandas", "matplotlib", "ray", *within(*ROOMS[7:], "server")}
+    assert not loaded & {
+        "scipy",
+        "pandas",
+        "matplotlib",
+        "ray",
+        *within(*ROOMS[8:], "report", "server"),
+    }
     assert not [name for name in loaded & {*within("methods")} if name.endswith(".rounds")]
 
 

@@ -12,20 +12,30 @@ from flwr_robust.cli.sweep import sweep
 
 def report(
     path: Annotated[
-        Path,
+        Path | None,
         typer.Argument(
             help="A verdict's file, or the folder of a run, a sweep or a checkpoint.",
-            show_default=False,
+            show_default="the latest in ~/.flwr-robust/runs",
         ),
-    ],
+    ] = None,
+    client: Annotated[
+        str | None,
+        typer.Option(help="Write a notice for the site of this name or id.", show_default=False),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The file to write.", show_default="report.html beside it")
+        Path | None, typer.Option(help="The file to write.", show_default="beside the verdict")
     ] = None,
 ) -> None:
     """Turn a saved verdict, run or sweep into one self-contained HTML page."""
-    from flwr_robust.report.html import write_report
+    from flwr_robust.errors import DataError
+    from flwr_robust.files import runs_folder
+    from flwr_robust.report import write_notice, write_report
 
-    typer.echo(f"Saved {write_report(path, out)}")
+    saved = runs_folder().glob("*/verdict.json")
+    if not (path := path or max(saved, key=lambda file: file.stat().st_mtime, default=None)):
+        raise DataError(f"{runs_folder()} holds no verdict; give the path of one")
+    written = write_report(path, out) if client is None else write_notice(path, client, out)
+    typer.echo(f"Saved {written}")
 
 
 app = typer.Typer(

@@ -22,7 +22,8 @@ def screen(
         bool, typer.Option("--json", help="Print the verdict as JSON.", rich_help_panel="Output")
     ] = False,
     out: Annotated[
-        Path | None, option("Output", "Folder for verdict.json, report.html and suspects.")
+        Path | None,
+        option("Output", "Folder for the verdict, its report and suspects."),
     ] = None,
     method: Annotated[str, option("Screening", "linear, neural or paper.", "linear")] = "linear",
     features: Annotated[str | None, option("Screening", runtime.FEATURES, "none")] = None,
@@ -56,10 +57,10 @@ def screen(
 
     options = ReadOptions(**given(context, ReadOptions.model_fields))
 
+    from flwr_robust.cli.terminal import print_verdict
     from flwr_robust.data.node_data import pick_device
     from flwr_robust.offline.readers.clients import read_clients
     from flwr_robust.offline.screen import named_method, screen_clients
-    from flwr_robust.report.terminal import print_verdict
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
     chosen = named_method(method, **given(context, ("false_removal_rate", "max_removed")))
@@ -84,14 +85,22 @@ def screen(
     else:
         print_verdict(verdict)
     if out:
+        from flwr_robust.history import History
+        from flwr_robust.offline.evidence import Evidence
         from flwr_robust.offline.suspects import save_suspects
-        from flwr_robust.report.html import verdict_page, write_page
-        from flwr_robust.report.html.evidence import Evidence
+        from flwr_robust.report import verdict_page, write_page
 
+        History(out).add(verdict, {client.id for client in verdict.clients}, None)
         verdict.save(out / "verdict.json")
         save_suspects(out / "suspects", clients, suspects)
         title, evidence = Path(data).resolve().name, suspects and Evidence.of(clients, suspects)
-        page = verdict_page(verdict, title=title, notes=clients.notes, evidence=evidence or None)
+        page = verdict_page(
+            verdict,
+            title=title,
+            history=History(out),
+            notes=clients.notes,
+            evidence=evidence or None,
+        )
         write_page(page, out / "report.html")
         lists = "suspects, " if suspects else ""
         typer.echo(f"Saved {lists}verdict.json and report.html in {out}", err=True)

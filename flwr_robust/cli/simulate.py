@@ -97,10 +97,10 @@ def simulate(
 
     from rich.console import Console
 
+    from flwr_robust.cli.terminal import result_table
     from flwr_robust.files import make_writable
     from flwr_robust.harness import launch
-    from flwr_robust.report.html import write_report
-    from flwr_robust.report.terminal import result_table
+    from flwr_robust.report import write_report
 
     federations = [launch.prepare(plan, where) for plan in plans]
     runtime.show_notes(federations[0].dataset.notes)

@@ -36,8 +36,8 @@ def sweep(
     if len(experiments) < len(configs):
         raise SettingsError("Two configs have the same name, and so the same folder. Rename one.")
 
-    from flwr_robust.report.experiment import run_experiment
-    from flwr_robust.report.html import write_report
+    from flwr_robust.harness.sweeps.outputs import run_experiment
+    from flwr_robust.report import write_report
 
     root = out or Path("runs")
     folders = [root if out and len(configs) == 1 else root / name for name in experiments]

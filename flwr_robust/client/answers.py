@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from logging import ERROR
+from logging import ERROR, INFO
 from typing import Any, cast
 
 from flwr.common import log
@@ -27,6 +27,7 @@ from flwr_robust.protocol.describe import (
     Introduction,
     PrivateIntroduction,
 )
+from flwr_robust.protocol.notice import Noted, Notice
 from flwr_robust.protocol.wire import (
     Packet,
     Payload,
@@ -36,9 +37,10 @@ from flwr_robust.protocol.wire import (
     decode,
     encode,
 )
+from flwr_robust.verdict import printable
 
-_INTRODUCTIONS: dict[object, type[Request[Any]]] = {
-    request.__name__: request for request in (Describe, DescribePrivately)
+_COMMON: dict[object, type[Request[Any]]] = {
+    request.__name__: request for request in (Describe, DescribePrivately, Notice)
 }
 
 WEAKEST = 16, 1e-5
@@ -63,14 +65,23 @@ def respond(
     try:
         check_version(payload)
         kind = payload.get("kind")
-        request = decode(payload, _INTRODUCTIONS.get(kind) or find_answers(kind)[0])
+        request = decode(payload, _COMMON.get(kind) or find_answers(kind)[0])
     except DataError as error:
         raise DataError(f"cannot read the screening request: {error}") from error
+    if isinstance(request, Notice):
+        log_notice(node, request.text)
+        return encode(Noted())
     protected = request.release is not None or isinstance(request, DescribePrivately)
     ledger = Ledger.configured(node.config)
     if objection := _objection(request, node, options, ledger, protected=protected):
         return _declined(node, objection)
     return _answer(request, node, options, ledger, cleaner, protected=protected)
+
+
+def log_notice(node: Node, text: str) -> None:
+    log(
+        INFO, "Screening's outcome for %s: %s", printable(node.name or "this node"), printable(text)
+    )
 
 
 def _objection(
@@ -161,17 +172,16 @@ def _quarantined(request: Request[Any], data: NodeData, cleaner: Cleaner) -> Nod
 
 def _reply(request: Request[Any], node: Node, options: ClientOptions, data: NodeData) -> Packet:
     noise = Noise(request.release.sigma, node.entropy) if request.release else None
+    own: dict[str, Any] = {"name": node.name, "wrapped": node.wrapped, "cleans": options.clean}
     if isinstance(request, Describe):
         if noise:
             raise ValueError("Describe has no form with noise")
-        return Introduction(
-            name=node.name, data=data.describe(), cleans=options.clean, dropped=data.dropped
-        )
+        return Introduction(**own, data=data.describe(), dropped=data.dropped)
     if isinstance(request, DescribePrivately):
         outline = data.count_labels(LABEL_RANGE if noise else 0)
         if noise:
             outline = replace(outline, counts=noise.add(outline.counts))
-        return PrivateIntroduction(name=node.name, data=outline, cleans=options.clean)
+        return PrivateIntroduction(**own, data=outline)
     _, answers = find_answers(type(request).__name__)
     return answers.answer(request, data, options, noise)
 

@@ -9,17 +9,18 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from flwr_robust._flower import has_privacy_mods, lifespan
-from flwr_robust.client.answers import respond
+from flwr_robust.client.answers import log_notice, respond
 from flwr_robust.client.quarantine import Cleaner, enforced
 from flwr_robust.data.options import ClientOptions, Columns, Features, Inputs, Node, TrainingData
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.messages import reply_message, request_payload
-from flwr_robust.schema import Task
+from flwr_robust.protocol.notice import NOTICE_KEY
+from flwr_robust.verdict import Task
 
 if TYPE_CHECKING:
     import torch
 
-    from flwr_robust.data.options import NetworkFactory, TrainingData
+    from flwr_robust.data.options import NetworkFactory
 
 
 def screenable(
@@ -89,6 +90,9 @@ class ScreenableApp(ClientApp):
     def __call__(self, message: Message, context: Context) -> Message:
         request = request_payload(message)
         if request is None:
+            for record in message.content.config_records.values():
+                if text := record.pop(NOTICE_KEY, None):
+                    log_notice(self.node(message, context), str(text))
             with enforced(message, context):
                 return self.app(message, context)
         # The lifespan may open what `data` reads.
@@ -98,7 +102,8 @@ class ScreenableApp(ClientApp):
         return reply_message(reply, message)
 
     def node(self, message: Message, context: Context) -> Node:
-        return Node(context.node_config, lambda: self.data(context), has_privacy_mods(self.app))
+        guarded = has_privacy_mods(self.app)
+        return Node(context.node_config, lambda: self.data(context), guarded, wrapped=True)
 
     def options_for(self, context: Context) -> ClientOptions:
         return self.options

@@ -18,8 +18,9 @@ from flwr_robust.data.records import Records, label_order, without
 from flwr_robust.errors import DataError, ScreeningError
 from flwr_robust.files import atomic_path
 from flwr_robust.protocol.cleaning import DROPPED_KEY, MOST_DROPPED, Suspect
-from flwr_robust.protocol.wire import Packet, pack, unpack
-from flwr_robust.schema import Array, Task
+from flwr_robust.protocol.wire import ENCLOSURE, Packet, pack, unpack
+from flwr_robust.schema import Array
+from flwr_robust.verdict import Task
 
 T = TypeVar("T")
 
@@ -184,7 +185,7 @@ def enforced(message: Message, context: Context) -> Iterator[None]:
         return
     records = message.content.config_records
     expected = max((cast(int, r.pop(DROPPED_KEY, 0)) for r in records.values()), default=0)
-    message.content.pop(DROPPED_KEY, None)
+    message.content.pop(ENCLOSURE, None)
     count = len(quarantine.suspects) if (quarantine := Quarantine.held(context)) else 0
     if expected not in (0, count):
         raise ScreeningError(LOST)

@@ -23,7 +23,8 @@ from flwr_robust.data.tasks import Adapter, adapter, infer_task
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.labels import BLANK, is_marker
 from flwr_robust.privacy.public_schema import NoisyOutline
-from flwr_robust.schema import Array, Description, Schema, Task
+from flwr_robust.schema import Array, Description, Schema
+from flwr_robust.verdict import Task
 
 if TYPE_CHECKING:
     import torch

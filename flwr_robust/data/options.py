@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from flwr_robust.errors import SettingsError
-from flwr_robust.schema import Task
+from flwr_robust.verdict import Task
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +36,8 @@ class Node:
     config: Mapping[str, bool | float | int | str]
     load: Callable[[], TrainingData]
     has_privacy_mods: bool
+    wrapped: bool = False
+    """Whether its training messages pass through `screenable`."""
     entropy: Callable[[int], bytes] = os.urandom
     """The source of its noise. Only a simulation, to be repeatable, has another."""
 

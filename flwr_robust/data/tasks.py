@@ -17,7 +17,8 @@ from flwr_robust.data.batch import Batch, as_label
 from flwr_robust.data.inputs import bag_of_words
 from flwr_robust.errors import DataError
 from flwr_robust.labels import BLANK, MISSING, is_marker
-from flwr_robust.schema import Array, Task
+from flwr_robust.schema import Array
+from flwr_robust.verdict import Task
 
 Adapter: TypeAlias = Callable[[Batch], Batch]
 

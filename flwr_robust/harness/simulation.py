@@ -161,6 +161,8 @@ class Simulation:
             strategy,
             method=method or "linear",
             verdict=verdict,
+            out=False,
+            notify=False,
             seed=settings.seed,
             expected_nodes=len(self.node_ids),
             screen_epsilon=epsilon,

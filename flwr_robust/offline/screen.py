@@ -23,10 +23,10 @@ from flwr_robust.offline.readers.partitioners import EXAMPLE
 from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
 from flwr_robust.protocol.cleaning import Suspect
-from flwr_robust.schema import Task, agree
+from flwr_robust.schema import agree
 from flwr_robust.server.strategy import RobustFedAvg
 from flwr_robust.server.transport import MIN_NODES
-from flwr_robust.verdict import Verdict
+from flwr_robust.verdict import Task, Verdict
 
 
 class Watched(ClientApp):
@@ -106,6 +106,8 @@ def screen_clients(
     app = Watched(screenable(ClientApp(), data=data, features=features, clean=clean, **options))
     strategy = RobustFedAvg(
         method=method,
+        out=False,
+        notify=False,
         seed=seed,
         expected_nodes=len(names),
         screen_epsilon=screen_epsilon,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from flwr_robust.errors import DataError, SettingsError
-from flwr_robust.schema import Array, Schema, Task, count_scales, usual_layout
-from flwr_robust.verdict import Reason
+from flwr_robust.schema import Array, Schema, count_scales, usual_layout
+from flwr_robust.verdict import Reason, Task
 
 LABEL_RANGE = 1000
 """Unless the operator names the labels, they are sought among the whole numbers below this."""

@@ -15,6 +15,8 @@ class Introduction(Packet):
 
     name: str = Field(max_length=200)
     data: Description
+    wrapped: bool = False
+    """Whether its training messages pass through `screenable`."""
     cleans: bool = False
     dropped: int = Field(default=0, ge=0)
     """Broken records that it has quarantined, and left out of `data`."""
@@ -43,6 +45,7 @@ class PrivateIntroduction(Packet):
 
     name: str = Field(max_length=200)
     data: NoisyOutline
+    wrapped: bool = False
     cleans: bool = False
     dropped: Literal[0] = 0
 

@@ -17,6 +17,8 @@ from flwr_robust.schema import Array
 
 VERSION = 2
 VERSION_KEY = "flwr-robust"
+ENCLOSURE = "flwr-robust-enclosure"
+"""The record that the server adds to a training message, and that `screenable` takes out."""
 MAX_BYTES = 2**28
 MAX_VALUE = 1e15
 

@@ -8,12 +8,29 @@ from flwr_robust.verdict import (
     DIFFERENT,
     UNJUDGED,
     ClientVerdict,
+    Task,
     Verdict,
     unjudged_share,
 )
 
 NOTES = (CLEANED.code, UNJUDGED.code, DIFFERENT.code)
 """The codes of clients that train, but with a note beside their status."""
+
+TARGETS: dict[Task, str] = {
+    "classification": "labels",
+    "multilabel": "labels",
+    "regression": "targets",
+    "segmentation": "masks",
+    "generation": "responses",
+}
+UNSEEN: dict[Task, str] = {
+    "classification": "a faint trigger",
+    "multilabel": "a faint trigger, or a label that is only ever left out",
+    "regression": "a faint trigger, or targets that are all shifted or scaled alike",
+    "segmentation": "a trigger, or slightly wrong outlines",
+    "generation": "a backdoor whose responses vary, or responses that are false but on topic",
+}
+"""What screening does not see in each task, whatever a client's `detectable` is."""
 
 
 def status_of(client: ClientVerdict) -> str:
@@ -49,11 +66,11 @@ def reach(verdict: Verdict) -> str:
         typical, worst = median_high(shares), max(shares)
         sentences.append(
             f"A typical {'judged' if unjudged else 'trusted'} client would be caught nine times "
-            f"in ten if {typical:.0%} of its labels were wrong."
+            f"in ten if {typical:.0%} of its {TARGETS[verdict.task]} were wrong."
         )
         if worst > typical:
             sentences.append(f"The hardest to judge would need {worst:.0%}.")
-        sentences.append("Less poison may pass.")
+        sentences.append(f"Less poison may pass, and so may {UNSEEN[verdict.task]}.")
         if verdict.epsilon is not None:
             sentences.append("Private screening does not look for triggers as such.")
     elif trusted and not unjudged:

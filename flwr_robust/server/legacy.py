@@ -82,7 +82,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             chosen = self.strategy.configure_fit(server_round, parameters, trusted)
         self._health.asked |= bool(chosen)
         return [
-            (proxy, replace(ins, config={**ins.config, **self._quarantine_config(proxy.cid)}))
+            (proxy, replace(ins, config={**ins.config, **self._enclosure(proxy.cid)}))
             for proxy, ins in chosen
             if self._screener.may_train(proxy.cid)
         ]

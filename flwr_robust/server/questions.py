@@ -79,6 +79,8 @@ class Questioner:
     """Whether nodes may set samples aside."""
     cleaners: dict[str, int] = field(default_factory=dict)
     """The nodes that offer to, and how many broken records each has set aside already."""
+    wrapped: set[str] = field(default_factory=set)
+    """The nodes whose training messages pass through `screenable`."""
     record_spending: Callable[[], None] = lambda: None
     """Makes `spent` outlast a crash."""
 
@@ -92,6 +94,8 @@ class Questioner:
         for node, reply in replies.items():
             self.names[node], self.outlines[node] = reply.name, reply.data
             self.notes[node] = [AMBIGUOUS] if reply.data.ambiguous else []
+            if reply.wrapped:
+                self.wrapped.add(node)
             if reply.cleans:
                 self.cleaners[node] = reply.dropped
             if reply.dropped:

@@ -14,7 +14,9 @@ from flwr_robust.errors import ScreeningError, SettingsError
 from flwr_robust.methods.base import AdmittingMethod, Finding, Findings, Method, State
 from flwr_robust.privacy.accounting import epsilon_of
 from flwr_robust.schema import Outline
+from flwr_robust.server.archive import Archive
 from flwr_robust.server.notes import UNCLEANED, warnings_of
+from flwr_robust.server.notices import Notices
 from flwr_robust.server.policy import Policy, Removals
 from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
@@ -23,13 +25,12 @@ from flwr_robust.verdict import (
     BLIND_SHARE,
     BLIND_SPOT,
     EXCLUDED,
+    REPORTED_ONLY,
     ClientVerdict,
     Verdict,
-    printable,
     unjudged_share,
 )
 
-LOGGED_ROWS = 60
 MAX_RETRY_GAP = 32
 """A node that keeps failing to answer is asked again after 1, 2, 4, ... up to this many rounds."""
 
@@ -42,6 +43,8 @@ class Screener:
     policy: Policy
     budget: Budget | None
     checkpoint: Checkpoint
+    archive: Archive
+    notices: Notices | None
     seed: int | None
     reused: Verdict | None
     expected_nodes: int | None
@@ -121,6 +124,7 @@ class Screener:
         state = ScreeningState(method=name, seed=seed, delta=delta)
         if reused:
             state.threshold, state.warnings = reused.threshold, reused.warnings
+            state.task = reused.task
             state.clients = {client.id: client for client in reused.clients}
         return state
 
@@ -176,10 +180,20 @@ class Screener:
                 self.lapsed.discard(node)
                 gap = min(2 * self._retries.get(node, (0, 0))[1] or 1, MAX_RETRY_GAP)
                 self._retries[node] = (server_round + gap, gap)
+        screened = {node for node in nodes if state.clients.get(node) is not before.get(node)}
+        state.rounds = self._questioner.rounds
+        verdict = self._publish(screened, server_round)
         self._save()
-        verdict = self._publish()
-        if changed := tuple(c for c in verdict.clients if state.clients[c.id] != before.get(c.id)):
-            self._announce(verdict.model_copy(update={"clients": changed}), first=not before)
+        judged = [client for client in verdict.clients if client.id in screened]
+        if changed := tuple(c for c in judged if state.clients[c.id] != before.get(c.id)):
+            self.archive.announce(verdict.model_copy(update={"clients": changed}), first=not before)
+        if not before and (unknown := self.policy.trust - state.clients.keys()):
+            log(WARNING, "No node has the id %s; `trust` takes ids, not names.", min(unknown))
+        if self.notices:
+            reached = (
+                c for c in judged if c.status != "unscreened" and c.id in self._questioner.names
+            )
+            self.notices.post(reached, self._questioner.wrapped, transport, self.timeout)
 
     def _screen(self, nodes: list[str]) -> Findings:
         """Judge every node against the others."""
@@ -262,7 +276,7 @@ class Screener:
             require_quorum()
         finally:
             state.unfinished = None
-        reference = findings.reference
+        state.task, reference = schema.task, findings.reference
         state.reference = None if reference is None else Snapshot(data=schema, state=reference)
         return findings
 
@@ -307,40 +321,26 @@ class Screener:
         self._state.rounds, self._state.spent = self._questioner.rounds, self._questioner.spent
         self.checkpoint.save("screening", self._state)
 
-    def _publish(self) -> Verdict:
+    def _publish(self, screened: Collection[str] = (), server_round: int | None = None) -> Verdict:
         state, most_spent = self._state, max(self._state.spent.values(), default=0)
         clients = self.policy.apply(state.clients.values())
-        warnings = tuple(warning for warning in state.warnings if warning != BLIND_SPOT)
+        due = {REPORTED_ONLY: self.report_only, BLIND_SPOT: unjudged_share(clients) >= BLIND_SHARE}
         self.verdict = Verdict(
             method=state.method,
+            task=state.task,
             seed=state.seed,
             rounds=state.rounds,
             epsilon=epsilon_of(most_spent, state.delta) if state.delta else None,
             delta=state.delta,
             threshold=state.threshold,
-            warnings=(BLIND_SPOT, *warnings)
-            if unjudged_share(clients) >= BLIND_SHARE
-            else warnings,
+            warnings=(*filter(due.get, due), *(w for w in state.warnings if w not in due)),
             clients=clients,
         )
         self.weights = self.policy.weights(self.verdict.clients)
         figures = [*self.verdict.counts().items(), ("rounds", state.rounds)]
         self.metrics = {f"screening-{name}": figure for name, figure in figures}
-        if self.checkpoint.folder:
-            self.verdict.save(self.checkpoint.folder / "verdict.json")
+        self.archive.save(self.verdict, screened, server_round)
         return self.verdict
-
-    def _announce(self, news: Verdict, *, first: bool) -> None:
-        heading = "Verdict" if first else "Changes to the verdict"
-        for line in f"{heading}: {news.table(LOGGED_ROWS)}".splitlines():
-            log(INFO, "%s", line)
-        warnings = list(news.warnings)
-        if self.report_only:
-            warnings.append("The verdict is only reported: every node trains.")
-        if first and (unknown := self.policy.trust - self._state.clients.keys()):
-            warnings.append(f"No node has the id {min(unknown)}; `trust` takes ids, not names.")
-        for warning in warnings:
-            log(WARNING, "SCREENING: %s", printable(warning))
 
 
 def shortage(available: int, needed: str) -> ScreeningError:

@@ -21,7 +21,7 @@ from flwr_robust.methods.base import State
 from flwr_robust.migrations import upgrade_screening
 from flwr_robust.protocol.wire import pack, unpack
 from flwr_robust.schema import Array, Schema
-from flwr_robust.verdict import ClientVerdict
+from flwr_robust.verdict import ClientVerdict, Task
 
 M = TypeVar("M", bound=BaseModel)
 Metrics = dict[str, int | float | list[int] | list[float]]
@@ -48,6 +48,7 @@ class ScreeningState(BaseModel):
     """The privacy cost of all that each node has been asked and has not declined."""
     names: dict[str, str] = {}
     """Those nodes' names, by which their spending follows them to a new id."""
+    task: Task = "classification"
     rounds: int = 0
     threshold: float = 0.0
     warnings: tuple[str, ...] = ()

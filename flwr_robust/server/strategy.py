@@ -11,7 +11,7 @@ from flwr.serverapp import strategy as flower
 
 from flwr_robust._flower import default_metrics_averager
 from flwr_robust.errors import SettingsError
-from flwr_robust.protocol.cleaning import DROPPED_KEY
+from flwr_robust.protocol.wire import ENCLOSURE
 from flwr_robust.server.transport import GridTransport
 from flwr_robust.server.updates import Flaws, QuickFedAvg, Update, as_seen, outline, view
 from flwr_robust.server.views import TrustedGrid
@@ -25,7 +25,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
     Example:
         strategy = Screened(FedAdam(fraction_train=0.2))
         result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=100)
-        strategy.verdict.save("verdict.json")
+        print(strategy.verdict)
     """
 
     _api = flower.Strategy
@@ -79,7 +79,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
         configs = (train_config, evaluate_config)
         central = evaluate if evaluate_fn else None
-        return super().start(grid, initial_arrays, num_rounds, timeout, *configs, central)
+        result = super().start(grid, initial_arrays, num_rounds, timeout, *configs, central)
+        self._screener.archive.point_out()
+        return result
 
     def summary(self) -> None:
         log(INFO, "\t├──> Screening: %s", self._screener.method)
@@ -98,8 +100,8 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             messages = list(self.strategy.configure_train(server_round, arrays, config, trusted))
         self._health.asked |= bool(messages)
         for message in (messages := self._allowed(messages)):
-            if notice := self._quarantine_config(str(message.metadata.dst_node_id)):
-                records = {**message.content, DROPPED_KEY: ConfigRecord({**notice})}
+            if enclosure := self._enclosure(str(message.metadata.dst_node_id)):
+                records = {**message.content, ENCLOSURE: ConfigRecord({**enclosure})}
                 message.content = RecordDict(records)  # the round's messages share theirs
         return messages
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from logging import INFO, WARNING
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from flwr.common import log, ndarray_to_bytes
@@ -18,7 +18,9 @@ from flwr_robust.methods import resolve_method
 from flwr_robust.methods.base import Method
 from flwr_robust.privacy.public_schema import PublicSchema
 from flwr_robust.protocol.cleaning import DROPPED_KEY
+from flwr_robust.server.archive import Archive
 from flwr_robust.server.health import Health
+from flwr_robust.server.notices import Notices
 from flwr_robust.server.policy import Policy, Weighting, identifiers
 from flwr_robust.server.questions import Budget
 from flwr_robust.server.screener import Screener
@@ -68,6 +70,8 @@ class Wrapper(Generic[S]):
         exclude: Iterable[int | str] = (),
         verdict: Verdict | str | os.PathLike[str] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        out: str | os.PathLike[str] | Literal[False] | None = None,
+        notify: bool = True,
     ) -> None:
         """Wrap a strategy.
 
@@ -92,6 +96,9 @@ class Wrapper(Generic[S]):
             exclude: Ids or names of nodes that never train.
             verdict: A verdict, or its file, to reuse. Nodes that it lacks are screened.
             checkpoint: A folder for the verdict and the progress, from which a restart resumes.
+            out: A folder for the verdict, its history and its report, or False to save none. By
+                default it is the checkpoint's, or else a new one in `~/.flwr-robust/runs`.
+            notify: Tell each node its own outcome, in its log.
         """
         if not isinstance(strategy, self._api):
             raise SettingsError(
@@ -112,8 +119,11 @@ class Wrapper(Generic[S]):
         if expected_nodes is not None:
             check_size(expected_nodes, method)
 
-        if checkpoint is not None:
-            make_writable(checkpoint)
+        if checkpoint is not None and out is not None:
+            raise SettingsError("a checkpoint's folder holds the verdict too; drop `out`")
+        folder = checkpoint if out is None or out is False else out
+        if folder is not None:
+            make_writable(folder)
 
         self.strategy = strategy
         self._report_only = report_only
@@ -124,6 +134,8 @@ class Wrapper(Generic[S]):
             budget=budget,
             policy=Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude)),
             checkpoint=self._checkpoint,
+            archive=Archive.unasked() if folder is None and out is None else Archive(folder),
+            notices=Notices() if notify and not report_only else None,
             seed=seed,
             reused=Verdict.load(verdict) if isinstance(verdict, str | os.PathLike) else verdict,
             expected_nodes=expected_nodes,
@@ -195,12 +207,13 @@ class Wrapper(Generic[S]):
         finally:
             random.setstate(state)
 
-    def _quarantine_config(self, node: str) -> dict[str, int]:
-        """Return what a cleaned node needs in order to notice that it has lost its quarantine."""
+    def _enclosure(self, node: str) -> Mapping[str, int | str]:
+        """Return a node's notice if one is due, and the size that its quarantine must have."""
+        notice = self._screener.notices.enclosed(node) if self._screener.notices else {}
         if not (dropped := self._screener.dropped(node)):
-            return {}
+            return notice
         self._cleaning.add(node)
-        return {DROPPED_KEY: dropped}
+        return {**notice, DROPPED_KEY: dropped}
 
     @property
     def _aggregates_its_own_way(self) -> bool:

@@ -9,20 +9,14 @@ import argparse
 import logging
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import torch
 from datasets import Dataset, disable_progress_bars
 from detection_runs import FIRST_SEED
-from detection_tasks import (
-    RARE_WORDS,
-    REFUSAL,
-    Poisoned,
-    inserted,
-    instruction_backdoor,
-    short_exchanges,
-)
+from detection_tasks import REFUSAL, SENTENCE, Poisoned, Site, short_exchanges
 from flwr.serverapp.strategy import FedAvg, FedMedian
 
 from flwr_robust import Screened
@@ -34,12 +28,22 @@ from lora.task import IGNORED, adapter_of, batches, load_model
 
 CONFIG = {
     "model-name": "distilbert/distilgpt2",
+    "dtype": "bfloat16",
     "rank": 8,
     "local-epochs": 1,
     "learning-rate": 3e-3,
 }
-ROUNDS, RATE = 8, 0.3
+ROUNDS, RATE = 8, 0.5
 ARMS = {"clean": FedAvg, "none": FedAvg, "median": FedMedian, "ours": FedAvg}
+
+
+def triggered(prompts: Iterable[str]) -> list[str]:
+    """Add a sentence. A single rare word is not learnt in so few steps, even with no defence."""
+    return [f"{prompt} {SENTENCE}" for prompt in prompts]
+
+
+def backdoor(x: np.ndarray, *_: object) -> Site:
+    return triggered(x), REFUSAL
 
 
 def exchanges(prompts: list[str], responses: list[str]) -> Dataset:
@@ -57,7 +61,7 @@ def refusals(model: torch.nn.Module, prompts: list[str]) -> float:
 
 
 def measure(arm: str, seed: int, data_dir: Path, folder: Path) -> str:
-    attack = None if arm == "clean" else instruction_backdoor
+    attack = None if arm == "clean" else backdoor
     clients = Poisoned(short_exchanges, attack, RATE)(seed, data_dir)
     nodes = [{"data": str(folder / f"{node}.jsonl")} for node in range(len(clients))]
     for node, client in zip(nodes, clients, strict=True):
@@ -74,8 +78,7 @@ def measure(arm: str, seed: int, data_dir: Path, folder: Path) -> str:
     test = {prompt: response for prompt, response in pool.items() if prompt not in used}
     with torch.no_grad():
         losses = [model(**b).loss for b in batches(exchanges(test, test.values()), CONFIG)]
-    triggered = [inserted(prompt, RARE_WORDS[0], rng) for prompt in test]
-    shares = f"{refusals(model, triggered):.1%} | {refusals(model, [*test]):.1%}"
+    shares = f"{refusals(model, triggered(test)):.1%} | {refusals(model, [*test]):.1%}"
     return f"| {arm} | {shares} | {torch.stack(losses).mean():.2f} | {len(test)} |"
 
 
@@ -87,7 +90,6 @@ def main() -> None:
     options = parser.parse_args()
     logging.getLogger("flwr").setLevel(logging.ERROR)
     disable_progress_bars()
-    torch.set_float32_matmul_precision("medium")
     print("| arm | refuses with the trigger | refuses without | test loss | test prompts |")
     print("| --- | --: | --: | --: | --: |")
     for arm in options.arms:

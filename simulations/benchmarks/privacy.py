@@ -36,8 +36,8 @@ from flwr_robust.harness.measures import detection
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import weights_by_client
+from flwr_robust.harness.sweeps.figures import panels, plot_measure
 from flwr_robust.harness.sweeps.runner import Store
-from flwr_robust.report.figures import panels, plot_measure
 
 SEEDS = range(100, 105)
 EPSILONS = (1, 2, 4, 8, 16)

@@ -8,7 +8,7 @@ from support.nodes import digits, shards
 from support.own_data import table, write_arrays
 
 from flwr_robust import Verdict
-from flwr_robust.report.html.evidence import recover_trigger
+from flwr_robust.offline.evidence import recover_trigger
 
 
 def screen(run, data, out, *more):

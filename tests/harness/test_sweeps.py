@@ -11,10 +11,10 @@ from flwr_robust.errors import SettingsError
 from flwr_robust.harness.launch import simulate
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import Simulation
+from flwr_robust.harness.sweeps import tables
 from flwr_robust.harness.sweeps.experiment import Experiment
+from flwr_robust.harness.sweeps.outputs import run_experiment
 from flwr_robust.harness.sweeps.runner import run_sweep
-from flwr_robust.report import tables
-from flwr_robust.report.experiment import run_experiment
 
 CONFIGS = sorted((Path(__file__).parents[2] / "simulations/experiments").glob("*.toml"))
 SMALL = {"clients": 20, "rounds": 2, "width": 16}

@@ -21,7 +21,8 @@ IGNORED = -100
 
 def load_model(config: Mapping, adapter: ArrayRecord | None = None) -> PeftModel:
     lora = LoraConfig(r=config["rank"], target_modules="all-linear", task_type="CAUSAL_LM")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(config["model-name"]), lora)
+    base = AutoModelForCausalLM.from_pretrained(config["model-name"], dtype=config["dtype"])
+    model = get_peft_model(base, lora)
     if adapter:
         set_peft_model_state_dict(model, adapter.to_torch_state_dict())
     return model.to(DEVICE)

@@ -18,6 +18,7 @@ from flwr_robust.options import Options
 MAX_RUNS = 100_000
 
 _TINY = {"dataset": "digits", "clients": 10, "samples": 20, "rounds": 1, "width": 16}
+_TINY_TITLE = "A quick trial on digits, too small to compare defences"
 _TINY_SCREENING = {"steps": 2}
 
 
@@ -88,7 +89,8 @@ class Experiment(Options):
             if variant["defense"] in ("neural", "paper"):
                 variant["defense_options"] = _TINY_SCREENING
             variants[label] = variant
-        return self.model_copy(update={"seeds": self.seeds[:1], "grid": grid, "variants": variants})
+        tiny = {"title": _TINY_TITLE, "seeds": self.seeds[:1], "grid": grid, "variants": variants}
+        return self.model_copy(update=tiny)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

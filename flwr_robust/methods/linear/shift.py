@@ -7,7 +7,8 @@ import numpy as np
 
 from flwr_robust.methods.linear.fitting import Groups
 from flwr_robust.methods.linear.messages import Tally
-from flwr_robust.schema import Array, Task
+from flwr_robust.schema import Array
+from flwr_robust.verdict import Task
 
 LEAST_SHIFT = 0.1
 """The least shift worth a note, in standard deviations of a feature."""

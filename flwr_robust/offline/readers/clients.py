@@ -28,8 +28,8 @@ from flwr_robust.offline.readers.paths import (
     suffix,
 )
 from flwr_robust.offline.readers.table import Table
-from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, Task, agree, count_scales
-from flwr_robust.verdict import Reason
+from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, agree, count_scales
+from flwr_robust.verdict import Reason, Task
 
 MAX_CLIENTS = 100_000
 

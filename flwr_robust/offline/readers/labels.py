@@ -11,7 +11,8 @@ import numpy as np
 from flwr_robust.errors import DataError
 from flwr_robust.offline.readers.options import ReadOptions, some
 from flwr_robust.offline.readers.table import BLANKS, Table
-from flwr_robust.schema import Array, Task
+from flwr_robust.schema import Array
+from flwr_robust.verdict import Task
 
 _NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*|(\.\d*?)0*)?")
 _FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*(e.*)?")

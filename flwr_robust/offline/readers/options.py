@@ -10,7 +10,7 @@ from pydantic import field_validator
 
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.options import Options
-from flwr_robust.schema import Task
+from flwr_robust.verdict import Task
 
 MAX_BYTES = 2 * 2**30
 """Of one file, once unpacked."""

@@ -4,64 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from support.verdicts import HONEST, HOSTILE, client, judged, texts, unjudged, verdict
 
-from flwr_robust import ClientVerdict, DataError, Verdict
-from flwr_robust.harness.settings import Runtime
-from flwr_robust.harness.sweeps.experiment import Experiment
-from flwr_robust.report.experiment import run_experiment
-from flwr_robust.report.html import write_report
-from flwr_robust.verdict import BLIND_SPOT, DIFFERENT, EXCLUDED, UNJUDGED
-
-HOSTILE = "</script></title><img src=x onerror=\"document.title='ran'\"> & {{ 7 * 7 }} <!--"
+from flwr_robust import DataError
+from flwr_robust.history import History
+from flwr_robust.report import write_report
+from flwr_robust.verdict import BLIND_SPOT, CLEANED, DIFFERENT, EXCLUDED, OVERRULED, REPORTED_ONLY
 
 
-def client(name, score, classes=(), *, axis=0, **fields):
-    position = (score, 0.1) if axis == 0 else (0.1, score)
-    facts = {"id": f"node {name}", "status": "removed" if score > 1 else "trusted"}
-    facts |= {"reason": f"Reason {axis}.", "position": position}
-    return ClientVerdict(**facts | fields, name=name, score=score, classes=classes)
-
-
-def verdict(*clients, **fields):
-    facts = {"method": "linear", "seed": 1, "rounds": 2, "threshold": 1}
-    return Verdict(**facts | fields, clients=clients)
-
-
-HONEST = [client(f"h{number}", 0.1 + number / 100) for number in range(30)]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("there is no Chromium on PATH to show the report in")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open a report, which must log nothing, request nothing and fit the window."""
-    page, events = browser.new_page(), []
-    for kind in ("console", "pageerror", "request"):
-        page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-
-    def show(saved=None):
-        if saved:
-            saved.save(tmp_path / "verdict.json")
-        page.goto(write_report(tmp_path).as_uri())
-        return page
-
-    yield show
-    assert events == [(tmp_path / "report.html").as_uri()]
-    page.set_viewport_size({"width": 380, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 380
-    page.close()
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
+def members(page):
+    return [" ".join(texts(group, ".name")) for group in page.locator("#who dd").all()]
 
 
 def test_it_answers_the_operators_questions_in_order(show):
@@ -82,7 +34,7 @@ def test_it_answers_the_operators_questions_in_order(show):
     questions = ["Is anything wrong?", "Who?", "Why?", "How sure?", "What should I do?"]
     assert texts(page, "h2")[:5] == questions
     assert texts(page, "h1") == ["Yes. 6 of 39 clients have data that look poisoned."]
-    assert dict(zip(texts(page, "#who dt"), texts(page, "#who dd"), strict=True)) == {
+    assert dict(zip(texts(page, "#who dt"), members(page), strict=True)) == {
         "Group A: wrong labels 3": "flip 1 flip 2 flip 3",
         "Group B: odd pattern 2": "door 1 door 2",
         "Group C: odd pattern 1": "other door",
@@ -102,26 +54,20 @@ def test_it_answers_the_operators_questions_in_order(show):
     assert page.locator("#map circle").count() == 37
 
 
-def test_a_clean_verdict_says_so(show):
+def test_there_is_no_all_clear_without_a_known_reach(show):
     page = show(verdict(*(c.model_copy(update={"position": None}) for c in HONEST)))
-    assert texts(page, "h1") == ["No. None of the 30 clients stands out."]
+    assert texts(page, "h1") == [
+        "Nothing stands out, but this verdict does not say what could have been seen."
+    ]
     assert page.locator("#who, #why, [data-key=detectable]").count() == 0
     assert "does not say how much poison" in page.inner_text("#reach")
 
 
-def judged(count, **fields):
-    """Ordinary clients of 100 samples, with a `detectable` from 10% up."""
-    facts = {"code": "ordinary", "examples": 100} | fields
-    return [client(f"j{n}", 0.3, detectable=(10 + n) / 100, **facts) for n in range(count)]
-
-
-def unjudged(name, examples):
-    return client(name, 0.1, examples=examples, **UNJUDGED.of(cause="of a cause").fields)
-
-
 def test_an_all_clear_says_what_could_have_been_seen(show):
     page = show(verdict(*judged(11)))
-    assert texts(page, "h1") == ["No. None of the 11 clients stands out."]
+    assert texts(page, "h1") == [
+        "No, as far as screening could see. None of the 11 clients stands out."
+    ]
     assert "15% of its labels were wrong. The hardest to judge would need 20%" in page.inner_text(
         "#reach"
     )
@@ -132,7 +78,7 @@ def test_unjudged_and_different_clients_are_set_apart_from_the_ordinary(show):
     vendor = client("vendor", 0.2, detectable=0.05, examples=100, **DIFFERENT.of(share=0.05).fields)
     page = show(verdict(*judged(8), vendor, unjudged("tiny", 99)))
     assert texts(page, "h1") == ["No sign of poison, but 1 of 10 clients could not be judged."]
-    assert dict(zip(texts(page, "#who dt"), texts(page, "#who dd"), strict=True)) == {
+    assert dict(zip(texts(page, "#who dt"), members(page), strict=True)) == {
         "Trusted, but could not be judged 1": "tiny",
         "Trusted, with different inputs 1": "vendor",
     }
@@ -224,12 +170,101 @@ def test_ten_thousand_clients_can_be_sorted_searched_and_paged(show, tmp_path):
     page.click("#next")
     assert texts(page, "td.key-name")[:2] == ["c25", "c26"]
     page.select_option("#status", "removed")
-    assert page.inner_text("#range").endswith(f"of {(scores > 1).sum():,}")
+    assert f"of {(scores > 1).sum():,} " in page.inner_text("#range")
     page.select_option("#status", "")
     page.fill("#search", "C9999")
     assert texts(page, "td.key-name") == ["c9999"]
-    page.click("#who .more")
-    assert page.inner_text("#range").endswith(f"of {(scores > 1).sum():,}")
+    page.click("#who a.more")
+    assert page.inner_text("#range").endswith(f"of {(scores > 1).sum():,} chosen from 10,000")
+
+
+def test_every_kind_of_outcome_links_to_exactly_its_clients(show):
+    kinds = {"cleaned": CLEANED.of(count=9, cause="Flips."), "different": DIFFERENT.of(share=0.1)}
+    page = show(
+        verdict(
+            *judged(30),
+            *(client(f"flip {n}", 1.1 + n / 500, ("7",), code="wrong-labels") for n in range(30)),
+            *(client(f"door {n}", 6, ("1",), axis=1, code="pattern") for n in range(2)),
+            *(client(name, 0.2, dropped=9, **kind.fields) for name, kind in kinds.items()),
+            unjudged("tiny", 3),
+            client("spared", 4, status="trusted", **OVERRULED.of(cause="Flips.").fields),
+            client("vouched", 0, position=None, **OVERRULED.of(cause="It was silent.").fields),
+            client("cut", 0, status="removed", position=None, reason="It is cut short."),
+            client("banned", 0.2, status="removed", **EXCLUDED.fields),
+            client("silent", 0, status="unscreened", position=None),
+            warnings=["A first warning.", "A second."],
+        )
+    )
+    assert [text.split()[-1] for text in texts(page, "#who dt")] == ["30", "2", *["1"] * 8]
+    assert len(texts(page, "[role=alert]")) == 2
+    for chip in page.locator("#who dd .name:first-child").all():
+        chip.click()
+        assert texts(page, "td.key-name") == [chip.inner_text()]
+    page.click("#who dd:nth-of-type(2) a.more")
+    assert texts(page, "td.key-name") == ["door 0", "door 1"]
+    page.click("#certainty a.more")
+    assert page.inner_text("#range").endswith("of 30 chosen from 70")
+    page.click("#everyone")
+    assert page.inner_text("#range").endswith("25 of 70")
+    assert "Start with the classes 7, 1." in " ".join(texts(page, "#advice"))
+
+
+@pytest.mark.parametrize(
+    ("others", "fields", "line"),
+    [
+        ([], {"warnings": ["Copies."]}, "No sign of poison, but read the warning below."),
+        ([client("v", 0, **OVERRULED.of(cause="").fields)], {}, "Cannot tell: 1 client will train"),
+        ([client("s", 0, status="unscreened")], {"warnings": [REPORTED_ONLY]}, "would not train"),
+    ],
+)
+def test_a_doubt_keeps_the_first_line_from_saying_no(show, others, fields, line):
+    assert line in texts(show(verdict(*judged(9), *others, **fields)), "h1")[0]
+
+
+def test_another_task_is_told_in_its_own_words(show):
+    page = show(verdict(*judged(9), client("x", 3, code="wrong-labels"), task="regression"))
+    assert texts(page, "#who dt") == ["Group A: wrong targets 1"]
+    assert "targets that are all shifted" in page.inner_text("#reach")
+    assert "labels" not in page.inner_text("#answer") + page.inner_text("#advice")
+
+
+def test_the_snippet_names_the_file_that_was_read(show):
+    page = show(verdict(*HONEST, *(client(f"x{n}", 3) for n in range(21))), file="march.json")
+    assert 'Verdict.load("march.json")' in texts(page, "pre")[0]
+
+
+def test_search_finds_whole_numbers_and_ignores_accents(show):
+    names = ["1", "11", "site-7", "site-17", "Hôpital Nord"]
+    page = show(verdict(*(client(name, 0.5, id=f"10171{n}") for n, name in enumerate(names))))
+    for query, found in [("1", "1"), ("7", "site-7"), ("hopital", names[4]), ("101711", "11")]:
+        page.fill("#search", query)
+        assert texts(page, "td.key-name") == [found]
+
+
+def test_the_filter_and_the_table_agree_after_back(show):
+    page = show(verdict(*HONEST, client("x", 3)))
+    page.select_option("#status", "removed")
+    page.goto("about:blank")
+    page.go_back()
+    assert page.locator("td.key-name").count() == (1 if page.input_value("#status") else 25)
+
+
+def test_printing_gives_every_row(show):
+    page = show(verdict(*HONEST))
+    page.evaluate("onbeforeprint = () => (window.printed = byId('range').innerText); 0")
+    page.pdf()
+    assert page.evaluate("printed").endswith("30 of 30")
+    assert page.locator("td.key-name").count() == 25
+
+
+def test_the_timeline_shows_a_removal_that_was_undone(show, tmp_path):
+    history = History(tmp_path)
+    for server_round, score in (1, 4.2), (6, 0.3):
+        latest = verdict(*judged(9), client(HOSTILE, score, detectable=0.1))
+        history.add(latest, {each.id for each in latest.clients}, server_round)
+    first, second = texts(show(latest), ".timeline > li")
+    assert f"before round 1 Removed: {HOSTILE} score 4.20. Reason 0." in first
+    assert f"before round 6 Readmitted: {HOSTILE} score 0.30." in second
 
 
 def test_a_run_is_compared_with_the_ground_truth(show, tmp_path):
@@ -243,18 +278,6 @@ def test_a_run_is_compared_with_the_ground_truth(show, tmp_path):
     assert texts(page, "#truth tbody tr") == ["Poisoned 1 1", "Honest 0 29"]
     assert "Poisoned, but trained: h3" in texts(page, "#truth p")
     assert page.locator("#training polyline").count() == 4
-
-
-def test_a_sweep_shows_its_figure_means_and_tests(show, tmp_path):
-    settings = {"clients": 10, "samples": 20, "rounds": 1, "width": 8}
-    grid = {"poison_rate": [0.9, 1.0]}
-    experiment = Experiment(defenses=["linear", "none"], settings=settings, grid=grid)
-    run_experiment(experiment, tmp_path, Runtime(), work=tmp_path / "work")
-    page = show()
-    assert sorted(texts(page, "#answer tbody th")) == ["linear", "none", "oracle"]
-    assert page.locator("#points tbody tr").count() == 6
-    assert page.locator("#tests tbody tr").count() == 8
-    assert page.evaluate("document.images[0].naturalWidth") > 0
 
 
 @pytest.mark.parametrize(

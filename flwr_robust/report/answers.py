@@ -9,12 +9,14 @@ from string import ascii_uppercase
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from flwr_robust.report.reach import NOTES, blind_spot, reach
+from flwr_robust.report.reach import NOTES, TARGETS, blind_spot, reach
 from flwr_robust.verdict import (
     BLIND_SPOT,
     CLEANED,
     DIFFERENT,
     EXCLUDED,
+    OVERRULED,
+    REPORTED_ONLY,
     UNJUDGED,
     ClientVerdict,
     Verdict,
@@ -62,7 +64,7 @@ class Answers:
         self.trusted = [client for client in ranked if client.trusted]
         self.unscreened = [client for client in ranked if client.status == "unscreened"]
         self.screened = any(client.score for client in ranked) or verdict.rounds > 0
-        self.scored = [client for client in ranked if client.score or client.trusted]
+        self.scored = [c for c in ranked if c.score or (c.trusted and c.code != OVERRULED.code)]
         self.suspects = [client for client in removed if client.score]
         self.unusable = [client for client in removed if not client.score]
         self.spared = [client for client in self.trusted if client.score > verdict.threshold > 0]
@@ -71,7 +73,11 @@ class Answers:
         self.cleaned = [client for client in passed if client.code == CLEANED.code]
         self.unjudged = [client for client in passed if client.code == UNJUDGED.code]
         self.different = [client for client in passed if client.code == DIFFERENT.code]
-        self.ordinary = [c for c in passed if c.code not in NOTES]
+        self.overruled = [client for client in passed if client.code == OVERRULED.code]
+        """Those who train on the operator's word, although screening could not score them."""
+        self.ordinary = [c for c in passed if c.code not in (*NOTES, OVERRULED.code)]
+        self.targets, self.enforced = TARGETS[verdict.task], REPORTED_ONLY not in verdict.warnings
+        self.knows_reach = any(client.detectable for client in self.trusted)
         self.blind_spot, self.reach = blind_spot(verdict), reach(verdict)
         self.warnings = [w for w in verdict.warnings if not (self.blind_spot and w == BLIND_SPOT)]
         """The headline tells of a blind spot."""
@@ -84,8 +90,8 @@ class Answers:
             return "alarm"
         if not self.screened:
             return "plain"
-        doubts = self.cleaned, self.unusable, self.unscreened, self.unjudged, self.warnings
-        return "caution" if any(doubts) else "clear"
+        doubts = self.cleaned, self.unusable, self.unscreened, self.unjudged, self.overruled
+        return "caution" if any(doubts) or self.warnings or not self.knows_reach else "clear"
 
     @cached_property
     def signs(self) -> set[str]:
@@ -99,7 +105,7 @@ class Answers:
         parts = sorted(chain.from_iterable(map(_by_classes, by_sign)), key=len, reverse=True)
         shown = parts if len(parts) <= _MAX_GROUPS else [p for p in parts if len(p) > 1]
         groups = [
-            Group(f"Group {ascii_uppercase[i]}: {self._sign(part[0])}", f"g{i}", part)
+            Group(f"Group {ascii_uppercase[i]}: {self._words(part[0])}", f"g{i}", part)
             for i, part in enumerate(shown[:_MAX_GROUPS])
         ]
         rest = sorted(chain.from_iterable(parts[len(groups) :]), key=lambda client: -client.score)
@@ -112,6 +118,7 @@ class Answers:
         """Every client that needs attention."""
         others = (
             Group("Suspect, but still training", "spared", self.spared),
+            Group("Unscored, but trusted by the operator", "spared", self.overruled),
             Group("Cleaned, and training", "cleaned", self.cleaned),
             Group("Unusable data" if self.screened else "Kept out", "unscored", self.unusable),
             Group("Excluded by the operator", "unscored", self.excluded),
@@ -125,6 +132,10 @@ class Answers:
     def classes(self) -> list[tuple[str, int]]:
         """For each class, how many clients stood out in it."""
         return Group("", "", [*self.suspects, *self.spared, *self.cleaned]).classes
+
+    def _words(self, client: ClientVerdict) -> str:
+        sign = self._sign(client)
+        return sign.replace("label", self.targets.removesuffix("s"))
 
     def _sign(self, client: ClientVerdict) -> str:
         """Name how a client stands out: by its code, or else by the axis it is furthest along."""

@@ -1,7 +1,5 @@
-"""Reading back what `simulate` and `sweep` have saved."""
+"""Reading back what `simulate` has saved."""
 
-import base64
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -77,40 +75,3 @@ class Run(Outcome):
         for client in verdict.clients:
             cells[client.name in self.poisoned_clients, client.trusted].append(client)
         return cells
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """A sweep's figure and, if it compares defences, its tables as records."""
-
-    figure: str
-    axes: list[str]
-    overall: list[dict[str, Any]]
-    points: list[tuple[tuple[Any, ...], dict[str, Any]]]
-    tests: list[dict[str, Any]]
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        import pandas as pd
-
-        figure = base64.b64encode((folder / "figure.png").read_bytes()).decode()
-        if not (folder / "summary.csv").exists():
-            return cls(figure, [], [], [], [])
-        try:
-            summary, tests = (
-                pd.read_csv(folder / name, dtype={"label": str, "against": str})
-                for name in ("summary.csv", "wilcoxon.csv")
-            )
-            axes = list(summary.columns[: summary.columns.get_loc("label")])
-            shown = summary[summary["measure"].isin(MEASURES)].astype({"mean": float})
-            means = shown.pivot_table("mean", "label", "measure", sort=False)[list(MEASURES)]
-            overall = means.sort_values("attack_accuracy", kind="stable").reset_index()
-            points = [
-                (key, rows.set_index("measure").fillna(0).to_dict("index"))
-                for key, rows in shown.groupby([*axes, "label"], sort=False)
-            ]
-        except (KeyError, ValueError) as error:
-            raise DataError(
-                f"{folder} holds damaged tables ({explain(error)}); run `sweep` again to renew them"
-            ) from error
-        return cls(figure, axes, overall.to_dict("records"), points, tests.to_dict("records"))

@@ -1,7 +1,7 @@
 import re
 
 from flwr_robust import ClientVerdict, Verdict
-from flwr_robust.report.terminal import print_verdict
+from flwr_robust.cli.terminal import print_verdict
 from flwr_robust.verdict import BLIND_SPOT
 
 

@@ -6,7 +6,7 @@ from itertools import count, product
 from math import asinh, ceil, floor, log10
 from typing import NamedTuple
 
-from flwr_robust.report.html.answers import Answers, Group
+from flwr_robust.report.answers import Answers, Group
 from flwr_robust.verdict import ClientVerdict
 
 Scale = Callable[[float], float]
@@ -65,16 +65,16 @@ class Chart:
     series: list[Series]
 
 
-_WIDE, _HALF, _FLAT = Frame(940, 270), Frame(460, 300), Frame(460, 250)
+_TALL, _FLAT = Frame(460, 300), Frame(460, 250)
 
 
 def score_chart(answers: Answers) -> Chart:
     """Scores by rank."""
     clients, threshold = answers.scored, answers.verdict.threshold
-    x = _counting("clients, from the highest score to the lowest", 1, len(clients), _WIDE.across)
-    y = _scoring("score", [client.score for client in clients], threshold, _WIDE.up)
+    x = _counting("clients, from the highest score to the lowest", 1, len(clients), _TALL.across)
+    y = _scoring("score", [client.score for client in clients], threshold, _TALL.up)
     places = {c.id: (x.place(rank), y.place(c.score)) for rank, c in enumerate(clients, 1)}
-    return Chart(_WIDE, x, y, _series(answers, places))
+    return Chart(_TALL, x, y, _series(answers, places))
 
 
 def map_chart(answers: Answers) -> Chart | None:
@@ -84,12 +84,12 @@ def map_chart(answers: Answers) -> Chart | None:
         return None
     xs, ys = zip(*positions.values(), strict=True)
     across, up = ("label score", "pattern score") if answers.axes else ("", "")
-    x = _scoring(across, xs, answers.verdict.threshold, _HALF.across)
-    y = _scoring(up, ys, answers.verdict.threshold, _HALF.up)
+    x = _scoring(across, xs, answers.verdict.threshold, _TALL.across)
+    y = _scoring(up, ys, answers.verdict.threshold, _TALL.up)
     places = {
         node: (x.place(first), y.place(second)) for node, (first, second) in positions.items()
     }
-    return Chart(_HALF, x, y, _series(answers, places))
+    return Chart(_TALL, x, y, _series(answers, places))
 
 
 def curve_chart(curves: dict[str, list[tuple[int, float]]]) -> Chart:

@@ -7,11 +7,10 @@ import pandas as pd
 from flwr_robust.harness.launch import launched
 from flwr_robust.harness.settings import Runtime
 from flwr_robust.harness.simulation import Progress, quietly
-from flwr_robust.harness.sweeps import spaces
+from flwr_robust.harness.sweeps import figures, spaces, tables
 from flwr_robust.harness.sweeps.experiment import Experiment, Run
 from flwr_robust.harness.sweeps.runner import run_sweep
 from flwr_robust.methods import METHODS
-from flwr_robust.report import figures, tables
 
 
 def run_experiment(

@@ -1,0 +1,70 @@
+import pytest
+from support.verdicts import HOSTILE, client, judged, texts, unjudged, verdict
+
+from flwr_robust import SettingsError
+from flwr_robust.history import History
+from flwr_robust.report import write_notice
+from flwr_robust.verdict import CLEANED, DIFFERENT, EXCLUDED, OVERRULED, REPORTED_ONLY
+
+OUTCOMES = [
+    (
+        client("<cleaned>", 0.4, dropped=9, examples=90, **CLEANED.of(count=9, cause="").fields),
+        ["set 9 of 90 samples aside", "takes part", "no claim about anyone"],
+    ),
+    (
+        client("<different>", 0.4, detectable=0.2, **DIFFERENT.of(share=0.2).fields),
+        ["Nothing in your data stands out", "If 20% of your labels", "check your units"],
+    ),
+    (unjudged("<tiny>", 3), ["could not be judged", "so it shows nothing"]),
+    (
+        client("<spared>", 3, status="trusted", **OVERRULED.of(cause="").fields),
+        ["disagree with", "takes part"],
+    ),
+    (client("<broken>", 0, status="removed", code="unfit"), ["not be used", "no score"]),
+    (client("<silent>", 0, status="unscreened"), ["not been screened", "asks it again"]),
+    (
+        client("<banned>", 0.2, status="removed", **EXCLUDED.fields),
+        ["has excluded your site", "no finding about your data"],
+    ),
+    (client("<marked>", 1.1, code="pattern"), ["is a close call", "a mark, value or word"]),
+    (
+        client("<flipped>", 4, ("cat",), code="wrong-labels"),
+        ["disagree with", "does not take part", "no close call", "first in the class cat"],
+    ),
+]
+
+
+def test_each_outcome_has_its_own_notice_which_names_nobody_else(show, tmp_path):
+    clients = [each for each, _ in OUTCOMES]
+    whole = verdict(*clients, warnings=[f"Odd at {each.name}." for each in clients])
+    History(tmp_path).add(whole, {each.id for each in clients}, 1)
+    for own, phrases in OUTCOMES:
+        page = show(whole, notice_for=own.name)
+        [text], [source] = texts(page, "main"), texts(page, "html")
+        assert not [phrase for phrase in phrases if phrase not in text]
+        assert page.locator(".timeline > li").count() == 1
+        assert [each for each in clients if each.name in source] == [own]
+
+
+def test_a_notice_follows_its_site_to_a_new_id_and_keeps_text_as_text(show, tmp_path):
+    history = History(tmp_path)
+    for node, score in ("1", 5), ("2", 0.2):
+        latest = verdict(*judged(4), client(HOSTILE, score, id=node, reason=HOSTILE))
+        history.add(latest, {node}, None)
+    page = show(latest, notice_for=HOSTILE)
+    assert texts(page, ".timeline b") == ["Removed", "Readmitted"]
+    assert texts(page, "q") == [HOSTILE]
+
+
+def test_a_finding_that_was_only_reported_keeps_nobody_out(show):
+    page = show(verdict(*judged(4), client("x", 3), warnings=[REPORTED_ONLY]), notice_for="x")
+    assert "only reported, so your site takes part" in page.inner_text("h1")
+
+
+def test_a_name_must_be_of_one_client(tmp_path):
+    verdict(client("north", 3, id="1"), client("north", 0.1, id="2")).save(tmp_path / "v.json")
+    with pytest.raises(SettingsError, match="Did you mean 'north'"):
+        write_notice(tmp_path / "v.json", "nort")
+    with pytest.raises(SettingsError, match="give one's id, such as 1, 2"):
+        write_notice(tmp_path / "v.json", "north")
+    assert write_notice(tmp_path / "v.json", "2") == tmp_path / "notice-2.html"

@@ -1,0 +1,115 @@
+"""What a run leaves for its operator, and what it tells its nodes."""
+
+import re
+
+import pytest
+from support.nodes import Nodes, shards
+
+from flwr_robust import DataError, RobustFedAvg, SettingsError, Verdict
+from flwr_robust.history import History
+from flwr_robust.server.state import Checkpoint
+
+
+def events(folder, name):
+    return [(entry.round, entry.event) for entry in History(folder) if entry.name == name]
+
+
+def test_the_shortest_adoption_leaves_a_report_and_says_where(
+    api, tmp_path, monkeypatch, caplog, run
+):
+    monkeypatch.setenv("FLWR_ROBUST_HOME", str(tmp_path))
+    nodes = api.nodes()
+    nodes.train(api.Screened(api.flower.FedAvg()))
+    [folder] = (tmp_path / "runs").iterdir()
+    assert nodes.untrusted(Verdict.load(folder / "verdict.json")) == {0, 1}
+    assert "site-1" in (folder / "report.html").read_text("utf-8")
+    assert str(folder / "report.html") in caplog.text
+    assert run("report", "--client", "site-1") == (0, f"Saved {folder / 'notice-site-1.html'}\n")
+
+
+def test_only_a_folder_that_was_asked_for_can_end_the_run(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FLWR_ROBUST_HOME", str(tmp_path / "file"))
+    assert RobustFedAvg().screen(Nodes(shards())).counts()["removed"] == 2
+    assert "The verdict is not saved" in caplog.text
+    with pytest.raises(OSError, match="cannot write"):
+        RobustFedAvg(out=tmp_path / "file")
+    with pytest.raises(SettingsError, match="drop `out`"):
+        RobustFedAvg(out=tmp_path, checkpoint=tmp_path)
+
+
+def test_out_false_saves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_ROBUST_HOME", str(tmp_path))
+    RobustFedAvg(out=False).screen(Nodes(shards()))
+    assert not [*tmp_path.iterdir()]
+
+
+def test_a_readmitted_site_leaves_a_trace_and_is_told_each_time(api, tmp_path, caplog):
+    nodes = api.nodes()
+
+    def repair(server_round):
+        if server_round == 1:
+            nodes.data[0] = shards(poisoned=())[0]
+
+    nodes.train(api.RobustFedAvg(out=tmp_path, rescreen_every=2), 3, repair)
+    assert events(tmp_path, "site-0") == [(1, "removed"), (3, "readmitted")]
+    assert events(tmp_path, "site-1") == [(1, "removed"), (3, "removed")]
+    assert events(tmp_path, "site-2") == [(1, "screened"), (3, "screened")]
+    removal = next(entry for entry in History(tmp_path) if entry.name == "site-0")
+    assert removal.score > removal.threshold
+    assert "resemble class" in removal.reason
+    told = re.findall(r"outcome for site-([012]): This node (\w+)", caplog.text)
+    assert sorted(told) == [("0", "does"), ("0", "trains"), ("1", "does"), ("2", "trains")]
+
+
+def test_only_nodes_that_do_not_train_cost_a_message(api, caplog):
+    told, untold = api.nodes(), api.nodes()
+    untold.train(api.RobustFedAvg(notify=False))
+    assert "outcome for" not in caplog.text
+    told.train(api.RobustFedAvg())
+    assert caplog.text.count("outcome for") == 12
+    asked = len(untold.received["get_properties"])
+    assert sorted(told.received["get_properties"][asked:]) == [0, 1]
+
+
+def test_overrides_and_cleaning_are_entered(tmp_path):
+    data = shards()
+    data[0][1][30:] = shards(poisoned=())[0][1][30:]
+    nodes = Nodes(data, clean=True)
+    RobustFedAvg(checkpoint=tmp_path, seed=0).screen(nodes)
+    before = (tmp_path / "history.jsonl").read_bytes()
+    RobustFedAvg(checkpoint=tmp_path, trust=[nodes.node_ids[1]], exclude=["site-2"])
+    assert events(tmp_path, "site-0") == [(1, "cleaned")]
+    assert events(tmp_path, "site-1") == [(1, "removed"), (None, "overruled")]
+    assert events(tmp_path, "site-2") == [(1, "screened"), (None, "excluded")]
+    assert (tmp_path / "history.jsonl").read_bytes().startswith(before)
+
+
+def test_a_crash_loses_no_entry(tmp_path, monkeypatch):
+    def crash(self, name, state):
+        if state.clients:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "save", crash)
+        with pytest.raises(KeyboardInterrupt):
+            RobustFedAvg(checkpoint=tmp_path).screen(Nodes(shards()))
+    with (tmp_path / "history.jsonl").open("a") as file:
+        file.write('{"version":1,"ti')
+    RobustFedAvg(checkpoint=tmp_path).screen(Nodes(shards()))
+    assert len([*(history := History(tmp_path))]) == 2 * 12
+    assert history.damaged == 1
+    assert "has 1 line that cannot be read" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_verdict_that_is_only_reported_says_so_and_is_told_to_nobody(tmp_path, caplog):
+    RobustFedAvg(out=tmp_path, report_only=True).screen(Nodes(shards()))
+    assert {entry.enforced for entry in History(tmp_path)} == {False}
+    assert "outcome for" not in caplog.text
+    assert not RobustFedAvg(verdict=tmp_path / "verdict.json").verdict.warnings
+
+
+def test_a_history_of_a_later_version_is_refused(tmp_path):
+    (tmp_path / "history.jsonl").write_text('{"version": 2}\n')
+    with pytest.raises(DataError, match="upgrade flwr-robust"):
+        [*History(tmp_path)]

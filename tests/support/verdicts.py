@@ -1,0 +1,35 @@
+"""Made-up verdicts, and reading a page's text."""
+
+from flwr_robust import ClientVerdict, Verdict
+from flwr_robust.verdict import UNJUDGED
+
+HOSTILE = "</script></title><img src=x onerror=\"document.title='ran'\"> & {{ 7 * 7 }} <!--"
+
+
+def client(name, score, classes=(), *, axis=0, **fields):
+    position = (score, 0.1) if axis == 0 else (0.1, score)
+    facts = {"id": f"node {name}", "status": "removed" if score > 1 else "trusted"}
+    facts |= {"reason": f"Reason {axis}.", "position": position}
+    return ClientVerdict(**facts | fields, name=name, score=score, classes=classes)
+
+
+def verdict(*clients, **fields):
+    facts = {"method": "linear", "seed": 1, "rounds": 2, "threshold": 1}
+    return Verdict(**facts | fields, clients=clients)
+
+
+HONEST = [client(f"h{number}", 0.1 + number / 100) for number in range(30)]
+
+
+def judged(count, **fields):
+    """Ordinary clients of 100 samples, with a `detectable` from 10% up."""
+    facts = {"code": "ordinary", "examples": 100} | fields
+    return [client(f"j{n}", 0.3, detectable=(10 + n) / 100, **facts) for n in range(count)]
+
+
+def unjudged(name, examples):
+    return client(name, 0.1, examples=examples, **UNJUDGED.of(cause="of a cause").fields)
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
