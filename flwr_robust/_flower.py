@@ -8,13 +8,15 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache
 from importlib import import_module
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import flwr
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from flwr_robust.errors import FlwrRobustError
+
+R = TypeVar("R")
 
 _PRIVACY_MOD = re.compile(r"flwr\.client(app)?\.mod\.(localdp|centraldp|secure_aggregation)")
 _NO_HANDLER = re.compile("No get_properties function|Invalid message type")
@@ -59,6 +61,11 @@ def legacy_content(value: object) -> Any:
     """Return a GetPropertiesIns or a GetPropertiesRes as the content of a message."""
     name = f"{type(value).__name__.lower()}_to_recorddict"
     return _find(name, "compat.common.recorddict_compat", "common.recorddict_compat")(value)
+
+
+def records_of(content: RecordDict, kind: type[R]) -> dict[str, R]:
+    """Return the records of one kind. Flower's own views check each again, ten times as slowly."""
+    return {name: record for name, record in content.items() if isinstance(record, kind)}
 
 
 def plain_error(reason: str | None) -> str:

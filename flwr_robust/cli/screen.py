@@ -58,13 +58,13 @@ def screen(
     options = ReadOptions(**given(context, ReadOptions.model_fields))
 
     from flwr_robust.cli.terminal import print_verdict
-    from flwr_robust.data.node_data import pick_device
+    from flwr_robust.data.node_data import node_device
     from flwr_robust.offline.readers.clients import read_clients
     from flwr_robust.offline.screen import named_method, screen_clients
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
     chosen = named_method(method, **given(context, ("false_removal_rate", "max_removed")))
-    pick_device(device)  # or each client would fail on it
+    node_device(device)  # or each client would fail on it
     if out:
         out.mkdir(parents=True, exist_ok=True)
     clients = read_clients(data, options)

@@ -1,15 +1,18 @@
 """Verdicts and simulations' results in the terminal."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from flwr_robust.harness.results import Result
 from flwr_robust.report.reach import by_attention, reach, status_of
 from flwr_robust.verdict import UNJUDGED, Verdict, printable
+
+if TYPE_CHECKING:
+    from flwr_robust.harness.results import Result
 
 _TRUSTED_ROWS = 30
 _STYLES = {"trusted": "green", "removed": "bold red", "unscreened": "yellow"}
@@ -80,7 +83,7 @@ def print_verdict(verdict: Verdict) -> None:
         console.print(f"Warning: {printable(warning)}", style="bold yellow")
 
 
-def result_table(results: Sequence[Result]) -> Table:
+def result_table(results: Sequence["Result"]) -> Table:
     """One column a defence."""
     first = results[0]
     title = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
-from flwr_robust._flower import has_privacy_mods, lifespan
+from flwr_robust._flower import has_privacy_mods, lifespan, records_of
 from flwr_robust.client.answers import log_notice, respond
 from flwr_robust.client.quarantine import Cleaner, enforced
 from flwr_robust.data.options import ClientOptions, Columns, Features, Inputs, Node, TrainingData
@@ -90,7 +90,7 @@ class ScreenableApp(ClientApp):
     def __call__(self, message: Message, context: Context) -> Message:
         request = request_payload(message)
         if request is None:
-            for record in message.content.config_records.values():
+            for record in records_of(message.content, ConfigRecord).values():
                 if text := record.pop(NOTICE_KEY, None):
                     log_notice(self.node(message, context), str(text))
             with enforced(message, context):

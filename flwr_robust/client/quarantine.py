@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 import numpy as np
 from flwr.app import ConfigRecord, Context, Message, MessageType
 
+from flwr_robust._flower import records_of
 from flwr_robust.data import records
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.records import Records, label_order, without
@@ -93,7 +94,7 @@ class Quarantine(Packet):
 
     @classmethod
     def held(cls, context: Context) -> Quarantine | None:
-        record = context.state.config_records.get(_HELD)
+        record = cast(ConfigRecord | None, context.state.get(_HELD))
         return None if record is None else cls.model_validate(unpack(record))
 
     def moved_to(self, found: Records) -> list[Suspect]:
@@ -183,7 +184,7 @@ def enforced(message: Message, context: Context) -> Iterator[None]:
     if message.metadata.message_type.partition(".")[0] != MessageType.TRAIN:
         yield
         return
-    records = message.content.config_records
+    records = records_of(message.content, ConfigRecord)
     expected = max((cast(int, r.pop(DROPPED_KEY, 0)) for r in records.values()), default=0)
     message.content.pop(ENCLOSURE, None)
     count = len(quarantine.suspects) if (quarantine := Quarantine.held(context)) else 0

@@ -74,6 +74,15 @@ def resample(values: Values, shape: Sequence[int], weights: Callable[[int, int],
     return values
 
 
+def stretch(values: Values, shape: Sequence[int]) -> Values:
+    """Give the values this shape by repeating the nearest."""
+    for axis, (new, old) in enumerate(zip(shape, values.shape, strict=True)):
+        if new != old:
+            nearest = to_device(np.arange(new) * old // new, device_of(values))
+            values = values[(slice(None),) * axis + (nearest,)]
+    return values
+
+
 def mean_state(states: Values, attended: Values | None) -> Values:
     """Return the mean over an image's places or a text's tokens, apart from its padding."""
     if attended is None:
@@ -92,10 +101,6 @@ def average(new: int, old: int) -> Array:
     """The mean of the old cells that each new one touches."""
     starts, cells = np.arange(new)[:, None] * old, np.arange(old) * new
     return _rows_of_one((cells + new > starts) & (cells < starts + old))
-
-
-def nearest(new: int, old: int) -> Array:
-    return np.eye(old)[np.arange(new) * old // new]
 
 
 def _rows_of_one(weights: Array) -> Array:

@@ -67,23 +67,23 @@ class NodeData:
         Images come as (samples, channels, height, width), and tables as (samples, columns).
         Withheld classes are left out, and so are records whose label marks them as having none.
         """
-        return ((inputs, classes) for _, inputs, classes in self.positioned(schema))
+        batches = self.positioned(schema, self.device)
+        return ((inputs, to_device(classes, self.device)) for _, inputs, classes in batches)
 
-    def positioned(self, schema: Schema) -> Iterator[tuple[Array, Values, Values]]:
-        """Yield `batches`, each after its samples' indices in the user's arrays or dataset."""
+    def positioned(self, schema: Schema, device: Device) -> Iterator[tuple[Array, Values, Array]]:
+        """Yield `batches` on this device, each after its samples' indices in the user's data."""
         index = {label: position for position, label in enumerate(schema.labels)}
         if schema.task == "regression":  # a target is set against the node's own, and so are these
             schema = replace(schema, centre=self._centre)
         for whole in self._shown():
-            batch = whole.only(
-                [each != BLANK and (each in index or not is_marker(each)) for each in whole.labels]
-            )
+            marks = {BLANK, *filter(is_marker, set(whole.labels) - index.keys())}
+            batch = whole.only([label not in marks for label in whole.labels])
             if not batch.labels:
                 continue
-            inputs = to_device(self._embed(batch), self.device)
+            inputs = to_device(self._embed(batch), device)
             if inputs.shape[1:] != schema.shape or not index.keys() >= set(batch.labels):
                 raise DataError("the data changed during screening; keep them fixed until it ends")
-            classes = to_device(np.array([index[label] for label in batch.labels]), self.device)
+            classes = np.array([index[label] for label in batch.labels])
             yield batch.positions, standardise(inputs, schema), classes
 
     def lenient_batches(self, schema: Schema) -> Iterator[tuple[Values, Values]]:
@@ -175,7 +175,9 @@ class NodeData:
                 if batch.position in self.skipped:
                     continue
                 raise batch.refusal() from batch.error
-            kept = batch.only([row not in self.skipped for row in batch.positions.tolist()])
+            kept = batch
+            if self.skipped:
+                kept = batch.only([row not in self.skipped for row in batch.positions.tolist()])
             kept = self._adapt(kept) if kept.labels else kept
             for row, flaw in kept.flaws.items():
                 hint = ", or pass `columns` if the second field is no label" * kept.ambiguous

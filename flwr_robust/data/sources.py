@@ -1,7 +1,9 @@
 """Reading the forms in which apps keep their training data: each record once, in index order."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -17,6 +19,9 @@ from flwr_robust.errors import DataError, ScreeningError, explain
 
 _Fetch: TypeAlias = Callable[[list[Any]], Iterator[Any]]
 """Given lists of indices, returns a raw batch for each. It goes on after one that raises."""
+
+MAX_VALUES = 2**21
+"""The most input values in a batch of several records, so that large images need little memory."""
 
 _GLANCE = 4  # items of a list that say whether it holds batches
 
@@ -93,6 +98,23 @@ def read(
     data: TrainingData, batch_size: int, columns: Columns | None, *, separately: bool = False
 ) -> Iterator[Batch | Unreadable]:
     """Yield every record. Read `separately`, none can affect another, as padding would."""
+    for batch in _read(data, batch_size, columns, separately):
+        if isinstance(batch, Unreadable) or len(batch.labels) <= (size := _room(batch)):
+            yield batch
+            continue
+        parts = np.arange(len(batch.labels)) // size
+        yield from (batch.only((parts == part).tolist()) for part in range(parts[-1] + 1))
+
+
+def _room(batch: Batch) -> int:
+    """Return how many such records a batch has room for."""
+    size = math.prod(batch.inputs.shape[1:]) if batch.is_numeric else np.size(batch.inputs[0])
+    return max(1, MAX_VALUES // max(size, 1))
+
+
+def _read(
+    data: TrainingData, batch_size: int, columns: Columns | None, separately: bool
+) -> Iterator[Batch | Unreadable]:
     fetch: _Fetch
     if not separately and is_stream(data, columns):
         yield from _numbered(_stream(data, batch_size, columns), columns)
@@ -111,7 +133,11 @@ def read(
         batch_size = 1 if separately else data.batch_size or batch_size
     else:
         order, fetch = np.arange(len(data)), partial(map, partial(_gather, data))
-        batch_size = 1 if separately else batch_size
+        if separately:
+            batch_size = 1
+        else:
+            with suppress(Exception):  # an unreadable record is reported in its turn
+                batch_size = min(batch_size, _room(parse(_gather(data, [0]), columns)))
 
     keys = order.tolist()
     places = order if order.dtype.kind in "iu" else np.arange(len(order))  # keys may be words

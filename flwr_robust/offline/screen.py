@@ -11,14 +11,13 @@ from flwr.clientapp import ClientApp
 from flwr_robust.client.app import screenable
 from flwr_robust.client.quarantine import Quarantine
 from flwr_robust.data.embedding import load_features
-from flwr_robust.data.node_data import NodeData, pick_device
+from flwr_robust.data.node_data import NodeData, node_device, pick_device
 from flwr_robust.data.options import TrainingData
-from flwr_robust.data.pretrained import check_features
 from flwr_robust.engines import LocalGrid
 from flwr_robust.errors import DataError, SettingsError
 from flwr_robust.methods import METHODS, method_class, resolve_method
 from flwr_robust.methods.base import Method
-from flwr_robust.offline.readers.clients import ClientFiles
+from flwr_robust.offline.readers.clients import BATCH_SIZE, ClientFiles
 from flwr_robust.offline.readers.partitioners import EXAMPLE
 from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
@@ -92,6 +91,8 @@ def screen_clients(
             f"Found {len(names)} clients; it takes {MIN_NODES} to tell what is normal. Add more."
         )
     if features is not None and clients.data:
+        from flwr_robust.data.pretrained import check_features  # torch is slow to import
+
         shapes = Counter(None if c.is_text else c.x.shape[1:] for c in clients.data.values())
         check_features(features, shapes.most_common(1)[0][0])
 
@@ -102,7 +103,9 @@ def screen_clients(
         return clients.data[name].x, clients.data[name].labels
 
     options: dict[str, Any] = {"min_class_count": min_class_count, "device": device}
-    options["task"] = clients.task
+    options |= {"task": clients.task} | ({} if features else {"batch_size": BATCH_SIZE})
+    if any(each.x.ndim > 2 for each in clients.data.values()):
+        pick_device(device)  # loads torch, so that images go to a GPU if there is one
     app = Watched(screenable(ClientApp(), data=data, features=features, clean=clean, **options))
     strategy = RobustFedAvg(
         method=method,
@@ -131,7 +134,7 @@ def _public_schema(clients: ClientFiles, features: str | None, device: str) -> P
     descriptions, module = {}, load_features(features)
     for name, data in clients.data.items():
         with suppress(DataError, SettingsError):  # screening itself reports such clients
-            samples = NodeData((data.x, data.labels), pick_device(device), module)
+            samples = NodeData((data.x, data.labels), node_device(device), module)
             descriptions[name] = samples.describe()
     if not descriptions:
         return None

@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping
 
-from flwr.app import Message
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common import Code, GetPropertiesIns, GetPropertiesRes, Status
 
-from flwr_robust._flower import GET_PROPERTIES, legacy_content
+from flwr_robust._flower import GET_PROPERTIES, legacy_content, records_of
 from flwr_robust.protocol.wire import Payload, is_screening
 
 
-def request_message(payload: Payload, node_id: int, ttl: float) -> Message:
-    content = legacy_content(GetPropertiesIns(payload))
-    return Message(content, node_id, GET_PROPERTIES, ttl=ttl)
+def request_messages(requests: Mapping[int, Payload], ttl: float) -> list[Message]:
+    """Messages with the very same payload share their content, as those of Flower's rounds do."""
+    contents: dict[int, RecordDict] = {}
+    for payload in requests.values():
+        if id(payload) not in contents:
+            contents[id(payload)] = legacy_content(GetPropertiesIns(payload))
+    return [
+        Message(contents[id(payload)], node, GET_PROPERTIES, ttl=ttl)
+        for node, payload in requests.items()
+    ]
 
 
 def request_payload(message: Message) -> Mapping[str, object] | None:
@@ -32,5 +39,5 @@ def reply_payload(message: Message) -> Mapping[str, object]:
 
 
 def _payload(message: Message) -> Mapping[str, object] | None:
-    records = (record for record in message.content.config_records.values() if is_screening(record))
-    return next(map(dict, records), None)
+    records = records_of(message.content, ConfigRecord).values()
+    return next((dict(record.items()) for record in records if is_screening(record)), None)

@@ -66,10 +66,14 @@ class Refusal(Packet):
     unfit: bool = True
 
 
-def check_array(array: Array, shape: tuple[int, ...]) -> None:
-    """Raise DataError unless an array has this shape and values of a sane size."""
+def check_shape(array: Array, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise DataError(f"an array is misshapen: {array.shape}, not {shape}")
+
+
+def check_array(array: Array, shape: tuple[int, ...]) -> None:
+    """Raise DataError unless an array has this shape and values of a sane size."""
+    check_shape(array, shape)
     if abs(array).max(initial=0) > MAX_VALUE:
         raise DataError("an array is of absurd magnitude")
 
@@ -107,7 +111,7 @@ def check_version(payload: Mapping[str, object]) -> None:
 
 
 def _check_size(payload: Mapping[str, object]) -> None:
-    size = sum(len(part) for part in payload.values() if isinstance(part, bytes | str))
+    size = sum(len(part) for part in payload.values() if isinstance(part, (bytes, str)))
     if size > MAX_BYTES:
         raise DataError(
             f"a message of {size:,} bytes exceeds the limit of {MAX_BYTES:,}; "
@@ -145,7 +149,7 @@ def unpack(parts: Mapping[str, Any], *, finite: bool = True) -> Any:
         if dtype.kind not in "biuf":
             raise DataError(f"arrays must be numeric, not {dtype}")
         array = np.frombuffer(parts.get(item["$array"], b""), dtype).reshape(item["shape"])
-        if finite and not np.isfinite(array).all():
+        if finite and dtype.kind == "f" and not np.isfinite(array).all():
             raise DataError("it holds non-finite values")
         return array
 

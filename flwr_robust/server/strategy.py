@@ -9,7 +9,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
-from flwr_robust._flower import default_metrics_averager
+from flwr_robust._flower import default_metrics_averager, records_of
 from flwr_robust.errors import SettingsError
 from flwr_robust.protocol.wire import ENCLOSURE
 from flwr_robust.server.transport import GridTransport
@@ -119,7 +119,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             vetted = as_seen(replies, flaws, copied=self._aggregates_its_own_way)
             for reply in filter(Message.has_content, vetted):
                 if weight := self._training_weight(_sender(reply)):
-                    for record in reply.content.metric_records.values():
+                    for record in records_of(reply.content, MetricRecord).values():
                         record.update({key: weight for key in keys if record.get(key)})
             return flaws, *self.strategy.aggregate_train(server_round, vetted)
 

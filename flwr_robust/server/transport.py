@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 
 from flwr_robust._flower import plain_error
 from flwr_robust.errors import ScreeningError, explain
-from flwr_robust.protocol.messages import reply_payload, request_message
+from flwr_robust.protocol.messages import reply_payload, request_messages
 from flwr_robust.protocol.wire import Payload
 
 MIN_NODES = 3
@@ -47,9 +47,7 @@ class GridTransport:
         return [str(node) for node in self.grid.get_node_ids()]
 
     def exchange(self, requests: Mapping[str, Payload], timeout: float) -> dict[str, Outcome]:
-        messages = [
-            request_message(payload, int(node), timeout) for node, payload in requests.items()
-        ]
+        messages = request_messages({int(node): p for node, p in requests.items()}, timeout)
         replies = list(self.grid.send_and_receive(messages, timeout=timeout))
         # The SuperLink reports a lost node under its own id, so go by what a reply answers.
         asked = {m.metadata.message_id: m.metadata.dst_node_id for m in messages}

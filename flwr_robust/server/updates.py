@@ -15,7 +15,7 @@ from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp.strategy import FedAvg
 
-from flwr_robust._flower import ErrorCode, make_message, valid_train_replies
+from flwr_robust._flower import ErrorCode, make_message, records_of, valid_train_replies
 from flwr_robust.schema import Array
 
 Flaws: TypeAlias = list[str | None]
@@ -51,10 +51,10 @@ def outline(
 
     Weights and losses steer the model, so they are checked. Any other metric may be NaN.
     """
-    named = sorted(reply.content.array_records.items()) if arrays else []
+    named = sorted(records_of(reply.content, ArrayRecord).items()) if arrays else []
     form: set[object] = {name for name, _ in named}
     empty, flaw = False, None
-    for name, metrics in reply.content.metric_records.items():
+    for name, metrics in records_of(reply.content, MetricRecord).items():
         for key, value in metrics.items():
             form.add((name, key, len(value) if list_lengths and isinstance(value, list) else None))
             if key in weight_keys or key in loss_keys:
@@ -215,7 +215,7 @@ class QuickFedAvg(FedAvg):
         total = sum(weights)
         sums: dict[str, np.ndarray] = {}
         for content, weight in zip(contents, weights, strict=True):
-            [record] = content.array_records.values()
+            [record] = records_of(content, ArrayRecord).values()
             for key, array in record.items():
                 if key in sums:
                     sums[key] += view(array.data) * (weight / total)
@@ -225,5 +225,5 @@ class QuickFedAvg(FedAvg):
         return arrays, self.train_metrics_aggr_fn(contents, self.weighted_by_key)
 
     def _weight(self, content: RecordDict) -> float:
-        [metrics] = content.metric_records.values()
+        [metrics] = records_of(content, MetricRecord).values()
         return cast(float, metrics[self.weighted_by_key])

@@ -33,7 +33,7 @@ CONFIG = {
     "local-epochs": 1,
     "learning-rate": 3e-3,
 }
-ROUNDS, RATE = 8, 0.5
+ROUNDS, RATE = 6, 0.5
 ARMS = {"clean": FedAvg, "none": FedAvg, "median": FedMedian, "ours": FedAvg}
 
 

@@ -13,9 +13,9 @@ LEARNING_RATE = 0.5
 
 
 def bare_loop(settings: Settings, data_dir: str) -> dict[str, float]:
-    """Compute every client's features, then average the honest clients' gradient steps."""
+    """Compute all features once, unless as the oracle, and average the honest clients' steps."""
     federation = Federation.load(settings, data_dir)
-    for x, _, _ in federation:
+    for x, _, _ in federation if settings.defense != "oracle" else ():
         images = torch.from_numpy((x - x.mean()) / x.std())
         features.content(images)
         features.texture(images, features.power(images) / len(images))
@@ -37,7 +37,10 @@ def bare_loop(settings: Settings, data_dir: str) -> dict[str, float]:
                 total += parameter.detach().sub(gradient, alpha=rate)
         for total, parameter in zip(totals, parameters, strict=True):
             parameter.detach().copy_(total / len(cohort))
+    return accuracy(model, federation)
 
+
+def accuracy(model: torch.nn.Module, federation: Federation) -> dict[str, float]:
     dataset = federation.dataset
     predicted = model(torch.from_numpy(dataset.test_x / 255).float()).argmax(dim=1).numpy()
     return {"test_accuracy": float((predicted == dataset.test_y).mean())}

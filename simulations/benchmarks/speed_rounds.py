@@ -1,4 +1,4 @@
-"""The cost of single rounds: the server's share of training, and screening against training."""
+"""The server's share of a training round."""
 
 from collections.abc import Iterable
 from statistics import median
@@ -23,8 +23,8 @@ def server_round(settings: Settings, data_dir: str) -> dict[str, float]:
         tolerated = settings.clients // 5
         strategies = {
             "fedavg": FedAvg(),
-            "robust_fedavg": RobustFedAvg(verdict=verdict),
-            "screened_fedavg": Screened(FedAvg(), verdict=verdict),
+            "robust_fedavg": RobustFedAvg(verdict=verdict, out=False),
+            "screened_fedavg": Screened(FedAvg(), verdict=verdict, out=False),
             "multikrum": MultiKrum(
                 num_malicious_nodes=tolerated, num_nodes_to_select=settings.clients - tolerated
             ),
@@ -34,23 +34,6 @@ def server_round(settings: Settings, data_dir: str) -> dict[str, float]:
             for _ in range(REPEATS)
         ]
     return dict(zip(strategies, map(median, zip(*turns, strict=True)), strict=True))
-
-
-def screening(settings: Settings, data_dir: str) -> dict[str, float]:
-    """Time the default screen and a FedAvg round on all the clients, their work included."""
-    screens, rounds = [], []
-    with launched(settings, Runtime(data_dir=data_dir, device="cpu")) as simulation:
-        arrays = _initial_arrays(simulation)
-        for _ in range(3):
-            start = perf_counter()
-            simulation.screen()
-            screens.append(perf_counter() - start)
-
-            start, fedavg = perf_counter(), FedAvg()
-            messages = _configure(fedavg, arrays, simulation)
-            fedavg.aggregate_train(1, simulation.grid.send_and_receive(messages))
-            rounds.append(perf_counter() - start)
-    return {"screen": median(screens), "round": median(rounds)}
 
 
 def _server_seconds(strategy: Strategy, simulation: Simulation) -> float:

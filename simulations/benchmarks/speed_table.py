@@ -2,44 +2,47 @@
 
 ROUNDS = 100
 
+Row = tuple[str, str, str]
+
 
 def table(figures: dict[str, dict[str, float]]) -> str:
-    local, ray, bare = (figures[name]["seconds"] for name in ("local", "ray", "bare"))
-    flower, server, screening = figures["stock"], figures["server"], figures["screening"]
-    small, large, memory = figures["verdict-small"], figures["verdict-large"], figures["memory"]
+    took = {name: own["seconds"] for name, own in figures.items()}
+    flower, server, csv = figures["stock"], figures["server"], figures["csv"]
     stock = flower["run_seconds"] + (ROUNDS - flower["rounds"]) * flower["round"]
-    fedavg, verdict = server["fedavg"], large["server_seconds"]
+    verdicts = (figures[name]["server_seconds"] for name in ("verdict", "released-verdict"))
+    small, large = figures["client-32"], figures["client-224"]
 
-    def speed_up(name: str, seconds: float, target: float) -> tuple[str, str, str, bool]:
-        gain = stock / seconds
-        return name, f"{seconds:.1f} s, {gain:.1f} times as fast", f"{target} times", gain >= target
+    def memory(work: str, name: str, target: float) -> Row:
+        peak = figures[name]["peak_gb"]
+        return work, f"{peak:.2f} GB", _judged(f"{target} GB", peak < target)
 
-    def ratio(name: str, seconds: float, base: float, target: float) -> tuple[str, str, str, bool]:
-        measured = f"{seconds:.3g} s against {base:.3g} s, {seconds / base:.2f} times"
-        return name, measured, f"at most {target} times", seconds <= target * base
-
-    def beside(name: str, seconds: float) -> tuple[str, str, str, None]:
-        return name, f"{seconds:.3g} s, {seconds / fedavg:.2f} times", "", None
-
-    def limit(name: str, value: float, unit: str, target: float) -> tuple[str, str, str, bool]:
-        return name, f"{value:.3g} {unit}", f"under {target} {unit}", value < target
-
-    many = f"Verdict for {large['clients']:,} clients"
     rows = [
-        (f"Whole run: `flwr run`, from {flower['rounds']} rounds", f"{stock:.0f} s", "", None),
-        speed_up("Whole run: `local`", local, 15),
-        speed_up("Whole run: `ray`", ray, 8),
-        ratio("Whole run: `local` against a bare loop", local, bare, 2),
-        ratio("Server round: `RobustFedAvg` against FedAvg", server["robust_fedavg"], fedavg, 1.1),
-        beside("Server round: `Screened(FedAvg())`", server["screened_fedavg"]),
-        beside("Server round: Flower's MultiKrum", server["multikrum"]),
-        ratio("Screening against a round on all", screening["screen"], screening["round"], 3),
-        limit(f"{many}: time", verdict, "s", 120),
-        limit(f"{many}: peak memory", large["peak_gb"], "GB", 6),
-        ratio(f"{many} against {small['clients']:,}", verdict, small["server_seconds"], 12),
-        limit(f"{memory['clients']:,} clients end to end: peak memory", memory["peak_gb"], "GB", 4),
+        ("Work", "Measured", "Target"),
+        ("---", "---", "---"),
+        _ratio("The server's verdict on 100,000 clients, against 71db1af's", *verdicts, 0.33),
+        memory("Its memory", "verdict", 4),
+        _ratio("A client at 32 px, against an epoch of `cnn`", small["screen"], small["epoch"], 1),
+        _ratio("At 224 px, against an epoch of ResNet-18", large["screen"], large["epoch"], 0.2),
+        memory("A client with 256 images of 512 px", "client-512", 1),
+        _ratio("A CSV of 100,000 by 50, against `pandas.read_csv`", csv["screen"], csv["read"], 10),
+        memory("A CSV of 10 million cells", "large-csv", 0.8),
+        _ratio("A run on `local`, against a bare loop", took["local"], took["bare"], 1.3),
+        _ratio("Its training, against a bare loop", took["local-training"], took["bare-training"]),
+        _ratio("Its training, against pfl-research", took["local-training"], took["pfl"], 1),
+        _ratio("A run on `local`, against `flwr run`", took["local"], stock),
+        _ratio("A run on `ray`, against `flwr run`", took["ray"], stock),
+        _ratio(
+            "A round of `RobustFedAvg`, against FedAvg", server["robust_fedavg"], server["fedavg"]
+        ),
+        _ratio("A round of `Screened(FedAvg())`", server["screened_fedavg"], server["fedavg"]),
     ]
-    words = {True: "yes", False: "**no**", None: ""}
-    lines = [("Work", "Measured", "Target", "Met"), ("---",) * 4]
-    lines += [(*cells, words[met]) for *cells, met in rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _ratio(work: str, seconds: float, base: float, target: float | None = None) -> Row:
+    measured = f"{seconds:.3g} s / {base:.3g} s = {seconds / base:.2f}"
+    return work, measured, _judged(f"{target}", seconds <= target * base) if target else ""
+
+
+def _judged(target: str, met: bool) -> str:
+    return f"{target}, {'met' if met else '**missed**'}"

@@ -12,6 +12,7 @@ from torch.utils import data as td
 
 from flwr_robust import DataError, Neural, RobustFedAvg, ScreeningError, Verdict
 from flwr_robust.data.node_data import NodeData
+from flwr_robust.data.sources import read
 from flwr_robust.schema import agree
 
 CPU = torch.device("cpu")
@@ -59,12 +60,20 @@ SOURCES = {
 }
 
 
+@pytest.mark.parametrize("form", [tuple, lambda pair: td.TensorDataset(*map(torch.tensor, pair))])
+def test_large_images_come_in_small_batches(form):
+    data = form((np.zeros((20, 512, 512), np.uint8), np.arange(20)))
+    batches = [*read(data, 256, None)]
+    assert [len(batch.labels) for batch in batches] == [8, 8, 4]
+    assert [row for batch in batches for row in batch.positions] == [*range(20)]
+
+
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_record_is_read_once_in_order_and_knows_its_position(source):
     given, expected = SOURCES[source]
     data, random_state = NodeData(given, CPU, batch_size=8), torch.get_rng_state()
     schema, _ = agree({"only": data.describe()})
-    positions, inputs, _ = map(np.concatenate, zip(*data.positioned(schema), strict=True))
+    positions, inputs, _ = map(np.concatenate, zip(*data.positioned(schema, None), strict=True))
     assert positions.tolist() == expected
     np.testing.assert_allclose(inputs * schema.scale + schema.centre, X[expected], atol=1e-4)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -75,7 +84,7 @@ def test_positions_skip_what_is_withheld_or_left_out():
     y[3], y[[10, 30]] = 2, np.nan
     data = NodeData((X, y), CPU, min_class_count=2, batch_size=8)
     schema, _ = agree({"only": data.describe()})
-    positions = np.concatenate([batch[0] for batch in data.positioned(schema)])
+    positions = np.concatenate([batch[0] for batch in data.positioned(schema, None)])
     assert positions.tolist() == sorted(set(ALL) - {3, 10, 30})
 
 

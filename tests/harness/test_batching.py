@@ -14,7 +14,7 @@ from flwr_robust.harness.launch import simulate
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.training import draw_epochs
 from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate
-from flwr_robust.protocol.messages import reply_payload, request_message
+from flwr_robust.protocol.messages import reply_payload, request_messages
 from flwr_robust.protocol.wire import Release, decode, encode
 from flwr_robust.schema import Schema
 
@@ -84,7 +84,7 @@ def screening_requests():
 
 @pytest.mark.parametrize("asked", list(screening_requests()), ids=lambda r: type(r).__name__)
 def test_screening_together_equals_screening_alone(asked):
-    pairs = both_ways(lambda node: request_message(encode(asked), node, 60))
+    pairs = both_ways(lambda node: request_messages({node: encode(asked)}, 60)[0])
     assert len(pairs) == CLIENTS
     for pair in pairs:
         together, alone = (decode(reply_payload(reply), asked.reply) for reply in pair)
@@ -96,7 +96,7 @@ def test_screening_together_equals_screening_alone(asked):
 def test_a_private_request_is_left_to_each_client():
     asked = Discriminator(data=SCHEMA, seed=5, output="label", offset=np.zeros(1))
     private = Evaluate(discriminator=asked, release=Release(sigma=1.0))
-    assert both_ways(lambda node: request_message(encode(private), node, 60)) == []
+    assert both_ways(lambda node: request_messages({node: encode(private)}, 60)[0]) == []
 
 
 def test_records_are_flowers_byte_for_byte():

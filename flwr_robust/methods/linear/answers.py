@@ -131,11 +131,12 @@ def suspects(request: Clean, data: NodeData) -> list[Suspect]:
 
 def _parts(data: NodeData, schema: Schema, classes: int) -> Parts:
     """Yield the samples of the first so many classes, in parts that fit in a CPU's cache."""
-    for rows, inputs, indices in data.positioned(schema):
-        labels = to_numpy(indices)
+    # On a CPU, NumPy has less overhead than torch, whose aligned buffers also fragment the heap.
+    device = None if data.device and data.device.type == "cpu" else data.device
+    for rows, inputs, labels in data.positioned(schema, device):
         if classes < len(schema.labels):
-            rows, inputs = rows[labels < classes], inputs[indices < classes]
-            labels = labels[labels < classes]
+            known = np.flatnonzero(labels < classes).tolist()
+            rows, inputs, labels = rows[known], inputs[known], labels[known]
         step = max(1, _VALUES_AT_ONCE // math.prod(inputs.shape[1:]))
         for start in range(0, len(labels), step):
             part = slice(start, start + step)

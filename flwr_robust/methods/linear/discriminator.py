@@ -1,6 +1,7 @@
 """What the server sends to be applied to single samples: a classifier, and suspect patterns."""
 
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 
@@ -86,8 +87,11 @@ def _allowance(distances: Array, labels: Array) -> Array:
     """
     furthest, allowance = distances.max(axis=1, initial=0), np.ones(len(labels))
     tested = np.unique(labels[furthest > 0])
-    typical = [np.median(furthest[(labels == label) & (furthest > 0)]) for label in tested]
-    for index, label in enumerate(tested):
-        others = [*typical[:index], *typical[index + 1 :], USUAL_LOUDNESS]
-        allowance[labels == label] = max(1.0, float(np.quantile(others, 0.75)) / USUAL_LOUDNESS)
+    if not len(tested):
+        return allowance
+    typical = [median(furthest[(labels == label) & (furthest > 0)].tolist()) for label in tested]
+    others = np.where(np.eye(len(tested)), USUAL_LOUDNESS, typical)
+    by_class = np.maximum(np.quantile(others, 0.75, axis=1) / USUAL_LOUDNESS, 1)
+    held = np.isin(labels, tested)
+    allowance[held] = by_class[np.searchsorted(tested, labels[held])]
     return allowance

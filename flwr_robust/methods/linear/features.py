@@ -16,8 +16,8 @@ from flwr_robust.data.arrays import (
     device_of,
     library,
     linear,
-    nearest,
     resample,
+    stretch,
 )
 from flwr_robust.methods.linear.messages import (
     BOUND,
@@ -65,7 +65,7 @@ def texture(inputs: Values, usual_power: Values) -> Values:
     if inputs.ndim == 2:
         return _narrow(library(inputs).arcsinh(inputs), TEXTURE_WIDTH)
     spectrum = _spectrum(_amplified(inputs, *usual_power[1:]))
-    spread = resample(usual_power[0], spectrum.shape[1:], nearest) ** 0.5
+    spread = stretch(usual_power[0] ** 0.5, spectrum.shape[1:])
     rows = _flat(spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).clip(-BOUND, BOUND)
     energy = (rows**2).sum(axis=1, keepdims=True) + _CONTRAST_PRIOR
     return _narrow(rows * ((rows.shape[1] + _CONTRAST_PRIOR) / energy) ** 0.5, TEXTURE_WIDTH)
@@ -76,7 +76,7 @@ def _amplified(images: Values, mean: Values, square: Values) -> Values:
     spread = (square - mean**2).clip(min=0) ** 0.5
     typical = (spread**2).mean() ** 0.5
     gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).clip(min=0)
-    gain, mean = (resample(each, images.shape[1:], nearest) for each in (gain, mean))
+    gain, mean = (stretch(each, images.shape[1:]) for each in (gain, mean))
     return images + (gain * (images - mean)).clip(-CEILING * typical, CEILING * typical)
 
 
@@ -93,11 +93,11 @@ def _gradients(images: Values) -> Values:
     grey = small.mean(axis=1, keepdims=True)
     falling = grey[..., 1:, 1:] - grey[..., :-1, :-1]
     rising = grey[..., 1:, :-1] - grey[..., :-1, 1:]
-    cosines, sines = constant(_orientations, device=device_of(images))
-    length = library(images).hypot(falling, rising)
-    # A gradient counts towards the two orientations on either side of it.
-    votes = falling * cosines + rising * sines - math.cos(2 * math.pi / ORIENTATIONS) * length
-    histograms = _flat(resample(votes.clip(min=0), (GRID, GRID), _cells)) ** 0.5
+    device, length = device_of(images), library(images).hypot(falling, rising)
+    gradients = library(images).stack([falling, rising, length]).reshape(3, -1)
+    votes = (constant(_orientations, device=device) @ gradients).clip(min=0)
+    cells = votes.reshape(-1, _SIDE**2) @ constant(_cells, device=device)
+    histograms = _flat(cells.reshape(ORIENTATIONS, len(images), -1).swapaxes(0, 1)) ** 0.5
     thumbnail = _flat(resample(small, (THUMBNAIL, THUMBNAIL), average))
     brightness = _flat(images).mean(axis=1, keepdims=True)
     contrast = ((_flat(images) - brightness) ** 2).mean(axis=1, keepdims=True) ** 0.5
@@ -106,14 +106,18 @@ def _gradients(images: Values) -> Values:
 
 
 def _orientations() -> Array:
-    angles = np.arange(ORIENTATIONS) * 2 * math.pi / ORIENTATIONS
-    return np.array([np.cos(angles), np.sin(angles)])[:, :, None, None]
+    """Return the votes of a gradient's two parts and its length. Only the two orientations on
+    either side of it get a positive one."""
+    step = 2 * math.pi / ORIENTATIONS
+    angles = np.arange(ORIENTATIONS) * step
+    return np.column_stack([np.cos(angles), np.sin(angles), np.full(ORIENTATIONS, -np.cos(step))])
 
 
-def _cells(cells: int, pixels: int) -> Array:
-    """Return the weight of each pixel in each cell along one side."""
-    places = (np.arange(pixels) + 0.5) * cells / pixels - 0.5
-    return np.asarray(np.maximum(1 - np.abs(places - np.arange(cells)[:, None]), 0))
+def _cells() -> Array:
+    """Return the weight of each pixel in each cell."""
+    places = (np.arange(_SIDE) + 0.5) * GRID / _SIDE - 0.5
+    along_a_side = np.maximum(1 - np.abs(places[:, None] - np.arange(GRID)), 0)
+    return np.kron(along_a_side, along_a_side)
 
 
 def _flat(samples: Values) -> Values:
@@ -132,7 +136,7 @@ def _spectrum(images: Values) -> Values:
     colours, down, across = (
         constant(_cosines, size, device=device_of(images)) for size in images.shape[1:]
     )
-    planes = (down @ images @ across.T).reshape(*images.shape[:2], -1)
+    planes = (down @ (images @ across.T)).reshape(*images.shape[:2], -1)
     return (colours @ planes).reshape(images.shape)
 
 

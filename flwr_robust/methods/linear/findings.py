@@ -50,7 +50,7 @@ def findings(
     covered = 2 * tallies.judged.sum(axis=1) > examples
     covered &= np.count_nonzero(tallies.lessons, axis=1) > 1
     detectable = np.where(covered, standard.detectable(tallies), np.nan)
-    owners = tallies.confusions[:, 0].copy()
+    starts = np.searchsorted(tallies.confusions[:, 0], np.arange(len(examples) + 1))
 
     def accuse(client: int) -> tuple[Reason, list[int]]:
         # A response that a trigger brings fits no prompt either, so the pattern says more.
@@ -68,8 +68,8 @@ def findings(
         return PREVALENCE.of(share=share, label=labels[label], usual=usual), [label]
 
     def likeness(client: int, label: int) -> str:
-        first, last = np.searchsorted(owners, [client, client + 1])
-        rivals = [(n, rival) for _, own, rival, n in tallies.confusions[first:last] if own == label]
+        rows = tallies.confusions[starts[client] : starts[client + 1]].tolist()
+        rivals = [(n, rival) for _, own, rival, n in rows if own == label]
         like = f"resemble class {labels[max(rivals)[1]]}" if rivals else "fit that class poorly"
         return f"labelled {labels[label]} {like}"
 
@@ -93,4 +93,5 @@ def findings(
 
 def _blamed(scores: Array) -> list[int]:
     """Return the classes that score at least half as high as the highest, the highest first."""
-    return [int(c) for c in np.argsort(-scores) if scores[c] >= scores.max() / 2]
+    order = np.argsort(-scores)
+    return list(order[scores[order] >= scores.max() / 2].tolist())

@@ -30,22 +30,27 @@ class Grouping:
         # Repeats share a block, as in different halves they would confirm each other as a pattern.
         # A narrow row is too quiet for that, and may well be repeated by chance.
         wide = math.prod(inputs.shape[1:]) > LOUD**2
-        dealt = []
-        for label, sample in zip(labels.tolist(), to_numpy(inputs), strict=True):
-            ranks = self._ranks[label]
-            rank = ranks.setdefault(hash(sample.tobytes()) if wide else len(ranks), len(ranks))
-            dealt.append((label, rank // self._size))
-        self._dealt.append(np.array(dealt))
-        if rows is not None:
-            blocks, index = np.unique(self._dealt[-1], axis=0, return_inverse=True)
-            # A product, since `index_add_` adds in no fixed order on a GPU.
-            members = to_device(index.ravel() == np.arange(len(blocks))[:, None], device_of(rows))
-            totals = to_numpy(as_type(members, "float32") @ as_type(rows, "float32")).astype(float)
-            sums, self._sums = [*self._sums.items(), *zip(blocks.tolist(), totals, strict=True)], {}
-            for (label, block), total in sums:
-                full = (block + 1) * self._size <= len(self._ranks[label])
-                key = label, block % self._most if full else block
-                self._sums[key] = self._sums[key] + total if key in self._sums else total
+        keys = [hash(sample.tobytes()) for sample in to_numpy(inputs)] if wide else None
+        blocks = np.empty(len(labels), np.int64)
+        for label in np.unique(labels).tolist():
+            known, places = self._ranks[label], np.flatnonzero(labels == label)
+            own = [keys[i] for i in places] if keys else range(len(known), len(known) + len(places))
+            blocks[places] = [known.setdefault(key, len(known)) // self._size for key in own]
+        self._dealt.append(np.column_stack([labels, blocks]))
+        if rows is None:
+            return
+        kinds = labels.max() + 1
+        codes, index = np.unique(self._folded(labels, blocks) * kinds + labels, return_inverse=True)
+        # A product, since `index_add_` adds in no fixed order on a GPU.
+        members = to_device(index == np.arange(len(codes))[:, None], device_of(rows))
+        totals = to_numpy(as_type(members, "float32") @ as_type(rows, "float32")).astype(float)
+        earlier = np.array([*self._sums], np.int64).reshape(-1, 2).T
+        labels = np.concatenate([earlier[0], codes % kinds])
+        blocks = np.concatenate([self._folded(*earlier), codes // kinds])
+        sums, self._sums = [*self._sums.values(), *totals], {}
+        for label, block, total in zip(labels.tolist(), blocks.tolist(), sums, strict=True):
+            key = label, block
+            self._sums[key] = self._sums[key] + total if key in self._sums else total
 
     def means(self, dtype: type) -> GroupMeans:
         groups, counts = np.unique(self._groups(np.concatenate(self._dealt)), return_counts=True)
@@ -64,7 +69,15 @@ class Grouping:
     def _groups(self, dealt: Array) -> Array:
         """Return the number of the group for each label and block."""
         labels, blocks = dealt.T
+        return np.asarray(
+            labels * self._most + self._is_full(labels, blocks) * (blocks % self._most)
+        )
+
+    def _folded(self, labels: Array, blocks: Array) -> Array:
+        """Return for each full block the first that shares its group, and any other as it is."""
+        return np.where(self._is_full(labels, blocks), blocks % self._most, blocks)
+
+    def _is_full(self, labels: Array, blocks: Array) -> Array:
         sizes = np.zeros(max(self._ranks) + 1, int)
         sizes[[*self._ranks]] = [len(ranks) for ranks in self._ranks.values()]
-        full = (blocks + 1) * self._size <= sizes[labels]
-        return np.asarray(labels * self._most + full * (blocks % self._most))
+        return np.asarray((blocks + 1) * self._size <= sizes[labels])

@@ -1,6 +1,6 @@
 """Six tests on the clients' tallies. A client's score is its highest, and removes it above 1."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -83,8 +83,8 @@ class Tallies:
     def confused_with(self, rivals: Array) -> Scores:
         """Return the share of each class that is more like its rival than like any other."""
         client, label, likelier, count = self.confusions.T
-        confused = np.zeros(self.counts.shape)
-        np.add.at(confused, (client, label), count * (likelier == rivals[label]))
+        confused, kept = np.zeros(self.counts.shape), likelier == rivals[label]
+        np.add.at(confused, (client[kept], label[kept]), count[kept].astype(float))
         shares = confused / np.maximum(self.counts, 1)
         return Scores(self.doubt.count, shares, shares)
 
@@ -161,7 +161,9 @@ class Standard:
                 caught |= (z > standard.thresholds[name]).any(axis=1, keepdims=True)
         return standard, ordinary
 
-    def evidence(self, tallies: Tallies) -> dict[str, tuple[Array, Array, Array]]:
+    def evidence(
+        self, tallies: Tallies, tests: Collection[str] = TESTS
+    ) -> dict[str, tuple[Array, Array, Array]]:
         """Return for each test where it applies, the z, and the effect relative to the least."""
         nulls, doubt, prevalence = self.nulls, tallies.doubt, tallies.prevalence
         gap = np.maximum(self.wrong - nulls["class"].mean, 0.02)
@@ -186,12 +188,15 @@ class Standard:
         smoothed = (prevalence.mean * prevalence.count + 0.5) / (prevalence.count + 1)
         odds = special.logit(smoothed) - special.logit(nulls["prevalence"].mean)
         surplus = 1 - nulls["prevalence"].mean / smoothed
-        due = nulls["class"].z(replace(doubt, mean=nulls["class"].mean + surplus * gap))
-        explained = (due > EXPLAINED) & (nulls["class"].z(doubt) < due / 2)
-        effects["prevalence"] = prevalence, odds * (~explained & (prevalence.mean > 0.5))
+        unexplained = prevalence.mean > 0.5
+        rows = unexplained.any(axis=1)
+        due = nulls["class"].z(replace(doubt, mean=nulls["class"].mean + surplus * gap)[rows])
+        unexplained[rows] &= ~((due > EXPLAINED) & (nulls["class"].z(doubt[rows]) < due / 2))
+        effects["prevalence"] = prevalence, odds * unexplained
         return {
             name: (scores.count > 0, nulls[name].z(scores), effect / TESTS[name].least)
             for name, (scores, effect) in effects.items()
+            if name in tests
         }
 
     def scores(self, tallies: Tallies) -> dict[str, Array]:
@@ -222,10 +227,10 @@ class Standard:
             worth = _worth(doubt.count, tallies.lessons)
             margin = POWER_MARGIN * np.hypot(error, honest)
             unlucky = replace(doubt, count=worth, mean=doubt.mean - margin)
-            evidence = self.evidence(replace(tallies, counts=doubt.count, doubt=unlucky))
+            poisoned = replace(tallies, counts=doubt.count, doubt=unlucky)
             passed = [
-                ((evidence[name][1] > self.alone[name]) & (evidence[name][2] > 1)).any(axis=1)
-                for name in ("labels", "prevalence")
+                ((z > self.alone[name]) & (size > 1)).any(axis=1)
+                for name, (_, z, size) in self.evidence(poisoned, ("labels", "prevalence")).items()
             ]
             return np.asarray(np.any(passed, axis=0))
 

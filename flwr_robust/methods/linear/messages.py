@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from flwr_robust.errors import DataError
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.protocol.cleaning import Cleaning
-from flwr_robust.protocol.wire import Packet, Request, check_array
+from flwr_robust.protocol.wire import Packet, Request, check_array, check_shape
 from flwr_robust.schema import Array, Schema
 
 CONTENT_WIDTH, TEXTURE_WIDTH = 512, 4096
@@ -143,23 +143,23 @@ class Score(Request[Tally]):
     def check(self, reply: Tally) -> None:
         classes, width = self.classifier.weights.shape
         counts, confusions = reply.counts, reply.confusions
-        check_array(counts, (classes,))
-        check_array(confusions, (confusions.size // 3, 3))
+        check_shape(counts, (classes,))
+        check_shape(confusions, (confusions.size // 3, 3))
         for array in (reply.doubt, reply.support, reply.carriers):
-            check_array(array, (2, classes))
-        check_array(reply.content, (width,))
-        if counts.dtype.name != "int64" or counts.min() < 0 or counts.max() >= 2**40:
+            check_shape(array, (2, classes))
+        check_shape(reply.content, (width,))
+        if counts.dtype != np.int64 or counts.min() < 0 or counts.max() >= 2**40:
             raise DataError("its counts are absurd")
-        if confusions.dtype.name != "int64" or (confusions < 0).any():
+        if confusions.dtype != np.int64 or (confusions < 0).any():
             raise DataError("its counts are absurd")
         if (confusions[:, :2] >= classes).any():
             raise DataError("its classes are not among those agreed")
         confused = np.bincount(confusions[:, 0], confusions[:, 2], classes)
-        by_class = np.vstack([reply.doubt, reply.carriers, confused])
+        by_class = np.concatenate([reply.doubt, reply.carriers, [confused]])
         for sums, most in ((by_class, counts), (reply.support, counts.sum())):
             if sums.min() < 0 or (sums > 1.001 * most).any():
                 raise DataError("its scores are not between 0 and 1")
-        if np.abs(reply.content).max() > BOUND:
+        if reply.content.dtype.kind != "f" or np.abs(reply.content).max() > BOUND:
             raise DataError("its means are not what samples can make them")
         if reply.texture:
             reply.texture.check(classes, self.groups, widths(self.data.shape)[1])

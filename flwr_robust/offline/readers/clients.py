@@ -3,12 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from flwr_robust.data.inputs import VOCABULARY
 from flwr_robust.data.node_data import NodeData
@@ -32,8 +30,9 @@ from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, agree, count_s
 from flwr_robust.verdict import Reason, Task
 
 MAX_CLIENTS = 100_000
+BATCH_SIZE = 4096
+"""Rows are cheap, and a batch of images is bounded by its values."""
 
-_BATCH_VALUES = 2**18
 _LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
 
 
@@ -145,7 +144,7 @@ def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientF
 
 
 def _describe(arrays: Arrays, layout: object, task: Task | None) -> Description:
-    """Outline the data as their node will, in batches that are small whatever the shape."""
+    """Outline the data as their node will."""
     shape: tuple[int, ...] = (VOCABULARY,) if arrays.is_text else arrays.x.shape[1:] or (1,)
     count_scales(shape if len(shape) != 4 else (shape[0] * shape[1], *shape[2:]))  # or refuses
     if arrays.x.dtype.kind == "f":
@@ -153,8 +152,7 @@ def _describe(arrays: Arrays, layout: object, task: Task | None) -> Description:
         if not float(largest) <= MAX_MAGNITUDE:
             fault = "are of absurd magnitude" if np.isfinite(largest) else "hold non-finite values"
             raise DataError(f"the data {fault}, {_extreme(arrays, layout)}")
-    data, batch_size = (arrays.x, arrays.labels), max(1, _BATCH_VALUES // prod(shape))
-    return NodeData(data, torch.device("cpu"), batch_size=batch_size, task=task).describe()
+    return NodeData((arrays.x, arrays.labels), None, batch_size=BATCH_SIZE, task=task).describe()
 
 
 def _clause(reason: Reason, arrays: Arrays, layout: object) -> str:

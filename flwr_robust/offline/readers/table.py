@@ -51,7 +51,7 @@ class Table:
         """Read columns of numbers or text. Clients' names stay as written, so 007 is not 7."""
         arrow, texts = _without_texts(arrow, options.text_column)
         arrow, listed = _with_lists_joined(arrow, options.label_column)
-        parts = map(_scalars, arrow.column_names, (c.combine_chunks() for c in arrow.columns))
+        parts = map(_scalars, arrow.column_names, map(_whole, arrow.columns))
         named = [each for part in parts for each in part]
         names, columns = tuple(name for name, _ in named), [column for _, column in named]
         label = _position(names, options.label_column, "--label-column")
@@ -141,6 +141,11 @@ def _labels(numbers: Array, written: Array) -> Array:
         else:
             spelt[label] = label.replace(",", ".") if label in codes else f"{number + 0:.15g}"
     return np.array([spelt[label] for label in written], dtype=object)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    """Arrow would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _scalars(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
