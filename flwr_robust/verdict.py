@@ -16,6 +16,8 @@ from flwr_robust.migrations import upgrade_verdict
 
 Status = Literal["trusted", "removed", "unscreened"]
 Task = Literal["classification", "regression", "multilabel", "segmentation", "generation"]
+TASKS_WITH_CLASSES = ("classification", "multilabel")
+"""In the others, classes are only screening's way to read the targets."""
 
 
 @dataclass(frozen=True)

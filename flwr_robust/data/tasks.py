@@ -1,6 +1,6 @@
 """Every task as classification, so that one method, its reach and its cleaning serve them all.
 
-Each record stays one record. docs/tasks.md gives the reasons for each reading.
+Each record stays one record. docs/tasks.md says what each reading cannot show.
 """
 
 import math

@@ -2,6 +2,7 @@
 
 The lower bounds are worst cases over data and attacks, so one attack may well cost less. The upper
 bounds hide an unknown constant, so they are given as rates: only their shape has a meaning.
+They take the number of parameters for the VC dimension, and assume more samples in all than that.
 """
 
 from math import log, sqrt

@@ -20,12 +20,13 @@ from flwr_robust.server.notices import Notices
 from flwr_robust.server.policy import Policy, Removals
 from flwr_robust.server.questions import Budget, Questioner
 from flwr_robust.server.state import Checkpoint, ScreeningState, Snapshot
-from flwr_robust.server.transport import Transport, await_nodes, quorum
+from flwr_robust.server.transport import Transport, await_nodes, quorum, shortage
 from flwr_robust.verdict import (
     BLIND_SHARE,
     BLIND_SPOT,
     EXCLUDED,
     REPORTED_ONLY,
+    TASKS_WITH_CLASSES,
     ClientVerdict,
     Verdict,
     unjudged_share,
@@ -311,7 +312,7 @@ class Screener:
             reason=" ".join((str(finding.reason), *notes)),
             status="removed" if finding.removed else "trusted",
             score=finding.score,
-            classes=finding.classes,
+            classes=finding.classes if self._state.task in TASKS_WITH_CLASSES else (),
             position=finding.position,
             detectable=finding.detectable,
             dropped=0 if finding.removed else finding.dropped or broken,
@@ -341,10 +342,3 @@ class Screener:
         self.metrics = {f"screening-{name}": figure for name, figure in figures}
         self.archive.save(self.verdict, screened, server_round)
         return self.verdict
-
-
-def shortage(available: int, needed: str) -> ScreeningError:
-    return ScreeningError(
-        f"the strategy needs {needed} nodes, but only {available} are trusted and connected; lower "
-        "its minimum numbers of nodes, and use expected_nodes to wait for the whole federation"
-    )

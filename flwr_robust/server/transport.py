@@ -95,6 +95,13 @@ def _is_small(expected: int | None) -> bool:
     return expected is not None and expected < AWAITED_NODES
 
 
+def shortage(available: int, needed: str) -> ScreeningError:
+    return ScreeningError(
+        f"the strategy needs {needed} nodes, but only {available} are trusted and connected; lower "
+        "its minimum numbers of nodes, and use expected_nodes to wait for the whole federation"
+    )
+
+
 def await_nodes(transport: Transport, expected: int | None, wait: float) -> list[str]:
     """Return the connected nodes once all are there, or most are and `wait` seconds are over."""
     start = grew = time.monotonic()

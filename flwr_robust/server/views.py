@@ -10,8 +10,8 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.criterion import Criterion
 from flwr.serverapp import Grid
 
-from flwr_robust.server.screener import Screener, shortage
-from flwr_robust.server.transport import GridTransport, ProxyTransport
+from flwr_robust.server.screener import Screener
+from flwr_robust.server.transport import GridTransport, ProxyTransport, shortage
 
 
 class GridView(Grid):

@@ -1,4 +1,4 @@
-"""Measure which samples train when nodes clean, and print the tables of docs/cleaning.md.
+"""Measure which samples train when nodes clean, and print the tables of docs/results.md.
 
     python simulations/benchmarks/cleaning.py --data-dir DATA --out RESULTS
 
@@ -94,7 +94,7 @@ def ours(clients: list[ClientData], features: str | None) -> dict[str, np.ndarra
         )
     )
     with LocalGrid(app, num_nodes=len(clients)) as grid:
-        verdict = RobustFedAvg(expected_nodes=len(clients)).screen(grid)
+        verdict = RobustFedAvg(expected_nodes=len(clients), out=False).screen(grid)
     dropped = []
     for said in sorted(verdict.clients, key=lambda client: int(client.name)):
         rows = [suspect.row for suspect in app.suspects[said.id]]

@@ -1,4 +1,4 @@
-"""Measure whom the `linear` method keeps, and print the tables of docs/detection.md.
+"""Measure whom the `linear` method keeps, and print the tables of docs/results.md.
 
     python simulations/benchmarks/detection.py --data-dir DATA --out RESULTS
 

@@ -49,8 +49,8 @@ class Case:
     min_class_count: int = 1
     features: str | None = None
     """The name of a pretrained model."""
-    by_samples: bool = False
-    """Whether the aim is to keep 99% of honest clients' samples, or else 98% of those clients."""
+    samples_kept: float | None = None
+    """The share of honest clients' samples to keep. Without it, the aim is 98% of those clients."""
     task: str | None = None
 
     @property
@@ -242,8 +242,8 @@ def _tasks() -> list[Case]:
     ]
 
 
-def _by_samples(rows: list[Case]) -> list[Case]:
-    return [replace(row, by_samples=True) for row in rows]
+def _by_samples(rows: list[Case], share: float = 0.99) -> list[Case]:
+    return [replace(row, samples_kept=share) for row in rows]
 
 
 def _withheld(row: Case, count: int) -> Case:
@@ -252,7 +252,7 @@ def _withheld(row: Case, count: int) -> Case:
 
 TABLES = {
     "sites": _by_samples(_table_sites() + _image_sites() + _published_triggers()),
-    "tasks": _by_samples(_tasks()),
+    "tasks": _by_samples(_tasks(), 0.98),
     "targets": _targets(),
     "few-clients": _few_clients(),
     "open-ground": [

@@ -91,7 +91,7 @@ class Runs:
             device="cpu",
         )
         with LocalGrid(app, num_nodes=len(clients)) as grid:
-            verdict = RobustFedAvg(seed=seed, expected_nodes=len(clients)).screen(grid)
+            verdict = RobustFedAvg(seed=seed, expected_nodes=len(clients), out=False).screen(grid)
         said = sorted(verdict.clients, key=lambda client: int(client.name))
         return [
             Outcome(c.status, c.score, c.reason, c.detectable, len(y), poison.mean())

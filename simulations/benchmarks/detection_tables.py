@@ -81,7 +81,7 @@ def _case_line(case: Case, runs: list[Run]) -> str:
     attacked = any(client.poisoned_share for run in runs for client in run)
     target = ""
     if case.limit is not None:
-        enough = samples >= 0.99 if case.by_samples else clients >= 0.98
+        enough = samples + 1e-9 >= case.samples_kept if case.samples_kept else clients >= 0.98
         met = enough and poison <= case.limit and (case.seeds < 20 or whole >= 0.95 * len(runs))
         target = (f"{case.limit:.0%}, " if attacked else "") + _met(met)
     name = case.name + (" (held out)" if case.held_out else "")

@@ -67,7 +67,8 @@ def measure(arm: str, seed: int, data_dir: Path, folder: Path) -> str:
     for node, client in zip(nodes, clients, strict=True):
         exchanges(client.x, client.y).to_json(node["data"])
     strategy = ARMS[arm](fraction_evaluate=0)
-    strategy = Screened(strategy, expected_nodes=len(nodes)) if arm == "ours" else strategy
+    if arm == "ours":
+        strategy = Screened(strategy, expected_nodes=len(nodes), out=False)
     torch.manual_seed(seed)
     with LocalGrid(app, num_nodes=len(nodes), node_configs=nodes, run_config=CONFIG) as grid:
         result = strategy.start(grid, adapter_of(load_model(CONFIG)), ROUNDS)

@@ -96,7 +96,7 @@ def screen(
     scales = {"centre": x.mean(axis=0), "scale": x.std(axis=0) + 1e-9} if x.ndim == 2 else {}
     schema = PublicSchema(labels=np.unique(y).tolist(), **scales)
     strategy = RobustFedAvg(
-        screen_epsilon=epsilon, schema=schema, seed=0, expected_nodes=len(clients)
+        out=False, screen_epsilon=epsilon, schema=schema, seed=0, expected_nodes=len(clients)
     )
     with LocalGrid(SeededApp(clients, rng), num_nodes=len(clients)) as grid:
         return sorted(strategy.screen(grid).clients, key=lambda client: int(client.name))

@@ -68,9 +68,9 @@ def test_a_trigger_is_cleaned_alike(on_both):
     assert_same(expected, found)
 
 
-@pytest.mark.parametrize("method", [Neural(steps=2), Paper(steps=2)], ids=["neural", "paper"])
+@pytest.mark.parametrize("method", [Neural(steps=4), Paper(steps=2)], ids=["neural", "paper"])
 def test_the_trained_methods_screen_alike(on_both, method):
-    assert_same(*on_both(screening(shards(6, poisoned=(0,), size=40), method)))
+    assert_same(*on_both(screening(shards(8, poisoned=(0,), size=100), method)))
 
 
 def test_a_module_embeds_alike(on_both):

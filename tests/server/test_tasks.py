@@ -41,6 +41,7 @@ def test_a_trigger_word_is_cleaned_away(kind, target):
     nodes = Nodes(data, clean=True)
     verdict = RobustFedAvg(seed=0).screen(nodes)
     assert nodes.untrusted(verdict) == set()
+    assert "backdoor's trigger" in nodes.judgement(verdict, 0).reason
     assert 15 <= nodes.judgement(verdict, 0).dropped == sum(c.dropped for c in verdict.clients)
 
 
@@ -52,6 +53,7 @@ def test_whole_quantities_draw_a_warning_until_the_task_is_named():
     untrusted, first, verdict = screen(data, task="regression")
     assert (untrusted, verdict.warnings) == ({0}, ())
     assert "targets do not follow" in first.reason
+    assert (verdict.task, first.classes) == ("regression", ())
 
 
 def test_the_trained_methods_refuse_other_tasks():

@@ -34,7 +34,6 @@ IN_OTHER_TASKS = {
     "response, as a backdoor's trigger would.",
 }
 """The same findings, where classes are only screening's way to read the targets."""
-WITH_CLASSES = ("classification", "multilabel")
 NAMED = 3
 """The most classes that a reason names."""
 
@@ -80,7 +79,7 @@ def findings(
         if found.score > 1:
             reason, blamed = accuse(client)
             more = f" ({len(blamed)} classes stand out in all)" if len(blamed) > NAMED else ""
-            classes = tuple(labels[label] for label in blamed if schema.task in WITH_CLASSES)
+            classes = tuple(labels[label] for label in blamed)
             if template := IN_OTHER_TASKS.get((schema.task, reason.code)):
                 reason = replace(reason, template=template)
             return replace(found, removed=True, reason=reason.of(more=more), classes=classes)

@@ -47,14 +47,16 @@ def occurrences(means: Array, counts: Array) -> Array:
 def overused(in_class: Usage, outside: Usage) -> Array | None:
     """Return a unit direction of the words that some clients share, and the others lack.
 
-    They must lack them `outside` the class too, or the words are merely their topic. From each
-    client in turn, the search alternates between a set of clients and their words, by Poisson's
-    likelihood ratio. A word or a client must repay the log of how many there were to choose from.
+    They must lack them `outside` the class too, or the words are merely their topic. The search
+    alternates between a set of clients and their words, by Poisson's likelihood ratio. It starts
+    from each client, and from the users of each of the most unevenly used words. The words and the
+    clients must repay the log of how many ways there were to choose them.
     """
     seen, sizes = in_class
     elsewhere = outside.seen.sum(axis=0) / (outside.sizes.sum() + 1)
     clients, width = seen.shape
-    members = np.eye(clients, dtype=np.float32)
+    starts = np.vstack([np.eye(clients, dtype=bool), _overusers(in_class, elsewhere)])
+    members = starts.astype(np.float32)
     for step in range(_STEPS):
         inside, size = members @ seen, (members @ sizes)[:, None]
         rest = (seen.sum(axis=0) - inside + 0.5).clip(0.5) / (sizes.sum() - size + 1)
@@ -67,8 +69,19 @@ def overused(in_class: Usage, outside: Usage) -> Array | None:
         weights = np.log(rate / usual) * (gains > least)
         if step < _STEPS - 1:
             excess = ((rate - usual) * (weights > 0)).sum(axis=1, keepdims=True)
-            joined = (weights @ seen.T > excess * sizes) | np.eye(clients, dtype=bool)
-            members = joined.astype(np.float32)
-    profit = np.maximum(gains - least, 0).sum(axis=1) - members.sum(axis=1) * np.log(clients)
+            joined = weights @ seen.T > excess * sizes
+            members = np.where(joined.any(axis=1, keepdims=True), joined, starts).astype(np.float32)
+    choices = special.binom(clients, members.sum(axis=1, dtype=float))
+    profit = np.maximum(gains - least, 0).sum(axis=1) - np.log(clients * choices)
     best = weights[profit.argmax()]
     return np.asarray(best / np.linalg.norm(best), "f") if profit.max() > 0 else None
+
+
+def _overusers(in_class: Usage, elsewhere: Array) -> Array:
+    """Return who uses a word unusually often, for as many words as there are clients."""
+    seen, sizes = in_class
+    # One use shows nothing, since some client must have each word of the class.
+    expected = sizes[:, None] * (elsewhere + 1 / sizes.sum())
+    gains = special.kl_div(np.maximum(seen, expected), expected) * (seen > 1.5)
+    users = (gains[:, np.argsort(-gains.sum(axis=0))[: len(seen)]] > 0).T
+    return np.asarray(users[users.any(axis=1)])

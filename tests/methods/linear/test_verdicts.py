@@ -198,7 +198,7 @@ def test_a_large_federation_is_judged_by_a_sample_of_itself(monkeypatch):
     nodes = Nodes(world.clients(20, flip=1) + world.clients(100))
     verdict = RobustFedAvg(seed=0, expected_nodes=120).screen(nodes)
     assert nodes.untrusted(verdict) == set(range(20))
-    assert len(nodes.received["get_properties"]) == 2 * 120 + 2 * 40
+    assert len(nodes.received["get_properties"]) == 2 * 120 + 2 * 40 + 20  # and notices
 
 
 @pytest.mark.parametrize(
