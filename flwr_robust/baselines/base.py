@@ -126,7 +126,7 @@ def clipped_mean(updates: Floats, bound: float) -> Floats:
     """The mean of the rows, each shortened to `bound` if it is longer."""
     norms = np.linalg.norm(updates, axis=1)
     factors = np.divide(bound, norms, out=np.ones_like(norms), where=norms > bound)
-    return factors @ updates / len(updates)
+    return np.asarray(factors @ updates / len(updates))
 
 
 def gram(updates: list[Floats]) -> Floats:

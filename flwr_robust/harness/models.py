@@ -110,7 +110,7 @@ def _initialised(*layers: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
     # A CPU pools and convolves up to three times as fast in this layout.
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[no-any-return, call-overload]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
 def _image_shape(shape: Shape, *, smallest: int) -> Shape:

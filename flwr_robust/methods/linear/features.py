@@ -136,7 +136,8 @@ def _spectrum(images: Values) -> Values:
     colours, down, across = (
         constant(_cosines, size, device=device_of(images)) for size in images.shape[1:]
     )
-    planes = (down @ (images @ across.T)).reshape(*images.shape[:2], -1)
+    rows = (images.reshape(-1, len(across)) @ across.T).reshape(images.shape)
+    planes = (down @ rows).reshape(*images.shape[:2], -1)
     return (colours @ planes).reshape(images.shape)
 
 

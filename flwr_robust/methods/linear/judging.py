@@ -189,7 +189,7 @@ class Standard:
         odds = special.logit(smoothed) - special.logit(nulls["prevalence"].mean)
         surplus = 1 - nulls["prevalence"].mean / smoothed
         unexplained = prevalence.mean > 0.5
-        rows = unexplained.any(axis=1)
+        rows = np.flatnonzero(unexplained.any(axis=1))
         due = nulls["class"].z(replace(doubt, mean=nulls["class"].mean + surplus * gap)[rows])
         unexplained[rows] &= ~((due > EXPLAINED) & (nulls["class"].z(doubt[rows]) < due / 2))
         effects["prevalence"] = prevalence, odds * unexplained
