@@ -131,6 +131,8 @@ def _part_without(data: Any, positions: Array) -> Any:
         return data.iloc[kept]
     if hasattr(data, "with_format"):
         return data.select(kept, keep_in_memory=True)
+    if hasattr(data, "dtype") and hasattr(data, "ndim"):  # JAX, TensorFlow and MLX take these too
+        return np.asarray(data)[kept]
     if isinstance(data, list | tuple) or not sys.modules.get("torch"):
         return [data[index] for index in kept.tolist()]
     return sys.modules["torch"].utils.data.Subset(data, kept.tolist())
