@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from flwr_robust.errors import DataError, explain
 from flwr_robust.files import atomic_path
 from flwr_robust.migrations import upgrade_verdict
 
+Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
+"""Text that can be saved, although a label from an undecodable file name holds surrogates."""
 Status = Literal["trusted", "removed", "unscreened"]
 Task = Literal["classification", "regression", "multilabel", "segmentation", "generation"]
 TASKS_WITH_CLASSES = ("classification", "multilabel")
@@ -73,7 +75,7 @@ class ClientVerdict(BaseModel):
 
     id: str
     """The node's id. Trust attaches to this alone."""
-    name: str = ""
+    name: Text = ""
     """What the node calls itself, from its node config."""
     status: Status
     """`unscreened` means that it did not answer: it does not train, and is asked again."""
@@ -85,8 +87,8 @@ class ClientVerdict(BaseModel):
     """The least share of its labels that, if wrong, would be caught nine times in ten."""
     code: str = ""
     """The kind of reason, for programs. It may be empty in a verdict from version 1."""
-    reason: str
-    classes: tuple[str, ...] = ()
+    reason: Text
+    classes: tuple[Text, ...] = ()
     """The labels that stood out."""
     position: tuple[float, float] | None = None
     """Where it lies in the discriminator's space, for plotting. Alike clients lie together."""
@@ -119,7 +121,7 @@ class Verdict(BaseModel):
     delta: float | None = None
     threshold: float
     """The score past which a client is removed."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Text, ...] = ()
     clients: tuple[ClientVerdict, ...]
 
     _upgrade = model_validator(mode="before")(upgrade_verdict)

@@ -73,7 +73,7 @@ class NodeData:
     def positioned(self, schema: Schema, device: Device) -> Iterator[tuple[Array, Values, Array]]:
         """Yield `batches` on this device, each after its samples' indices in the user's data."""
         index = {label: position for position, label in enumerate(schema.labels)}
-        if schema.task == "regression":  # a target is set against the node's own, and so are these
+        if schema.task == "regression":  # inputs are centred on the node's own, as its targets are
             schema = replace(schema, centre=self._centre)
         for whole in self._shown():
             marks = {BLANK, *filter(is_marker, set(whole.labels) - index.keys())}
@@ -144,7 +144,7 @@ class NodeData:
 
     @cached_property
     def _kind(self) -> Kind:
-        """Of the inputs once the task's adapter has read them."""
+        """The kind of the inputs, once the task's adapter has read them."""
         if self.found_task not in ("segmentation", "generation"):
             return self.inputs or kind_of(self._first)
         if self.features is not None:
@@ -153,7 +153,7 @@ class NodeData:
 
     @cached_property
     def _adapt(self) -> Adapter:
-        """It sees the quarantined records too, so that cleaning changes no other record."""
+        """The adapter is fitted to quarantined records too, so that cleaning relabels no other."""
         return adapter(self.found_task, self._readable(self.batch_size))
 
     @cached_property

@@ -30,7 +30,7 @@ _SENTENCE = 6
 """Targets that mostly differ, and have more words than this on average, are no classes' names."""
 _RIVALS = 256
 _COPIES = 8
-"""Of a vote, so that the chance effects of thousands of words do not drown it."""
+"""A prompt's vote is repeated so often that the noise of thousands of words cannot drown it."""
 _SCALES = 2, 8
 _MOST_CHANNELS = 8
 
@@ -135,7 +135,7 @@ def label_set(target: Any) -> list[str]:
 
 
 def _segmentation(batch: Batch) -> Batch:
-    """An image stands for one of its regions, and is how that differs from the rest of it."""
+    """An image's class is one of its regions, and its features set that region against the rest."""
     pairs = zip(batch.each_input(), batch.targets, batch.positions, strict=True)
     rows, labels = zip(*(_region(*pair) for pair in pairs), strict=True)
     return _relabelled(batch, labels.__getitem__, inputs=np.array(rows), attended=None)
@@ -211,7 +211,7 @@ def _exchanges(batch: Batch) -> tuple[Array, Array, list[int]]:
 
 
 def _split(ids: Array, response: Array) -> tuple[Array, Array]:
-    """A causal model's ids end with the response. With no prompt masked, that is their half."""
+    """Part a causal model's ids into prompt and response, or into halves if no prompt is masked."""
     response = response[: len(ids)] if np.array_equal(response[: len(ids)], ids) else response
     if not len(response) or not np.array_equal(ids[-len(response) :], response):
         return ids, response

@@ -3,18 +3,17 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
-from io import BytesIO
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from numpy.random import Generator
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from flwr_robust.baselines import symmetric_cross_entropy
 from flwr_robust.client.app import ScreenableApp
@@ -27,6 +26,7 @@ from flwr_robust.harness.datasets import as_numbers
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.models import Classifier, build_model
 from flwr_robust.harness.privacy import noise_deviation, privatised
+from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.seeds import stream
 from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.training import (
@@ -40,51 +40,6 @@ from flwr_robust.harness.training import (
 
 PARTITION_QUERY = "node_order"
 QUARANTINE_QUERY = "quarantine"
-
-
-class Loader:
-    """Loads records into `module`. A round sends every client the same one, so it is read once.
-
-    Flower's own conversions parse a header for each array, which takes longer than training.
-    """
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-        self.state: dict[str, Tensor] = module.state_dict()
-        """The module's own tensors, which change as it trains."""
-        self._source: dict[str, bytes] = {}
-        self._loaded: dict[str, Tensor] = {}
-
-    def load(self, record: ArrayRecord) -> None:
-        source = {name: array.data for name, array in record.items()}
-        if source and source == self._source:  # immediate, for the very same bytes
-            for name, tensor in self.state.items():
-                tensor.copy_(self._loaded[name])
-        else:
-            self._module.load_state_dict(record.to_torch_state_dict())
-            self._loaded = {name: tensor.clone() for name, tensor in self.state.items()}
-            self._source = source
-
-
-def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:
-    """Return what `ArrayRecord(state)` returns."""
-    record = ArrayRecord()
-    for name, tensor in state.items():
-        record[name] = _to_array(tensor.contiguous().numpy(force=True))
-    return record
-
-
-def _to_array(values: NDArray[Any]) -> Array:
-    dtype, header = _describe(values.dtype, values.shape)
-    return Array(dtype, values.shape, "numpy.ndarray", b"".join((header, values.data)))
-
-
-@lru_cache(maxsize=1024)
-def _describe(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
-    header = BytesIO()
-    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, fields)
-    return str(dtype), header.getvalue()
 
 
 class SimulatedClients:

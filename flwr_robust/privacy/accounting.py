@@ -58,7 +58,7 @@ class Spending(BaseModel):
 
 @dataclass(frozen=True)
 class Ledger:
-    """It comes from the node config, which no server can change."""
+    """A node's budget and its file of spending. No server can change the config that names them."""
 
     epsilon: float
     delta: float

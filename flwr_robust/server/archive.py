@@ -25,7 +25,7 @@ class Archive:
         self._report: Path | None = None
 
     @classmethod
-    def unasked(cls) -> "Archive":
+    def by_default(cls) -> "Archive":
         """Return one in a new folder. Nobody asked for it, so its failure ends no run."""
         name = f"{time.strftime('%Y-%m-%d-%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
         return cls(runs_folder() / name, required=False)

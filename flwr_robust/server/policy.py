@@ -77,8 +77,8 @@ def identifiers(option: str, values: Iterable[int | str]) -> frozenset[str]:
 class Removals:
     """The clients that a method or the operator removed, by their data and by their names.
 
-    So a restart launders nobody. A client whose data were merely broken is not among them:
-    repaired, it may return.
+    A removed node thus cannot return by restarting. A client whose data were merely broken is not
+    among them, so that it may return once they are repaired.
     """
 
     def __init__(self, clients: Collection[ClientVerdict], connected: Container[str]) -> None:

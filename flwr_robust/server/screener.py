@@ -143,7 +143,7 @@ class Screener:
         if newcomers := list(filter(due, connected)):
             trusted = [node for node in connected if node in self.weights and node not in newcomers]
             if len(trusted) >= self._quorum and not isinstance(self.method, AdmittingMethod):
-                newcomers = newcomers[: len(trusted) // 3]  # too few to outvote them; the rest wait
+                newcomers = newcomers[: len(trusted) // 3]  # the trusted must outvote them
             self._run(transport, server_round, newcomers, lambda new: self._admit(new, trusted))
         return bool(newcomers)
 

@@ -202,7 +202,7 @@ def _is_finite(array: Array, sent: Array | None) -> bool:
 
 
 class QuickFedAvg(FedAvg):
-    """The same arithmetic in the same order. The time that it saves pays for vetting replies."""
+    """FedAvg with the same arithmetic in the same order, but without copying each array."""
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -93,7 +93,7 @@ class TrustedClients(ClientManager):
     ) -> list[ClientProxy]:
         self.wait_for(max(num_clients, min_num_clients or 0))
         manager = self._manager
-        if type(manager) is SimpleClientManager:  # it would draw by the order of connecting
+        if type(manager) is SimpleClientManager:  # its draw depends on who connected first
             manager = SimpleClientManager()
             manager.clients = self.all()
         return manager.sample(num_clients, 0, _Trusted(self._screener, criterion))

@@ -134,7 +134,7 @@ class Wrapper(Generic[S]):
             budget=budget,
             policy=Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude)),
             checkpoint=self._checkpoint,
-            archive=Archive.unasked() if folder is None and out is None else Archive(folder),
+            archive=Archive.by_default() if folder is None and out is None else Archive(folder),
             notices=Notices() if notify and not report_only else None,
             seed=seed,
             reused=Verdict.load(verdict) if isinstance(verdict, str | os.PathLike) else verdict,

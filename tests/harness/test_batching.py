@@ -7,10 +7,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from torch import nn
 
 from flwr_robust.harness.batching import batched
-from flwr_robust.harness.clients import Loader, SimulatedClients, client_app, to_record
+from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
+from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.training import draw_epochs
 from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate

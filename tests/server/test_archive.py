@@ -109,6 +109,12 @@ def test_a_verdict_that_is_only_reported_says_so_and_is_told_to_nobody(tmp_path,
     assert not RobustFedAvg(verdict=tmp_path / "verdict.json").verdict.warnings
 
 
+def test_a_label_from_an_undecodable_file_name_ends_no_run(tmp_path):
+    data = [(x, [f"caf\udce9 {label}" for label in y]) for x, y in shards()]
+    assert RobustFedAvg(out=tmp_path).screen(Nodes(data)).counts()["removed"] == 2
+    assert "caf" in next(entry for entry in History(tmp_path) if entry.name == "site-0").reason
+
+
 def test_a_history_of_a_later_version_is_refused(tmp_path):
     (tmp_path / "history.jsonl").write_text('{"version": 2}\n')
     with pytest.raises(DataError, match="upgrade flwr-robust"):

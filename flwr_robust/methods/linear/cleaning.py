@@ -10,7 +10,7 @@ from flwr_robust.protocol.cleaning import MOST_DROPPED
 from flwr_robust.verdict import CLEANED, Reason
 
 PASSES = 3
-"""Each mends what stands out most. A client may have wrong labels, and more than one trigger."""
+"""Each pass cleans what stands out most, as a client may have wrong labels and several triggers."""
 
 
 def clean(

@@ -20,8 +20,8 @@ RIDGE = 0.5
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
 LOUDER = 2.0
-"""Seen from a trigger, the class itself is a pattern. Of a direction's two senses, one that is
-this much louder is the trigger, and the other is dropped."""
+"""Along a trigger's direction reversed, the clean samples look like a pattern too. So if one sense
+of a direction is this many times louder than the other, the quieter is dropped."""
 MAX_PATTERNS = 40
 WHITENING_GROUPS = 1024
 PREDICTED = 0.995
@@ -76,7 +76,7 @@ class Groups:
 
     @cached_property
     def vote(self) -> Array:
-        """Likewise, but a client that has poured its samples into one class has little say."""
+        """Like `weight`, but small for a client that has nearly all its samples in one class."""
         return self._shared_out(capped(contrast_weights(self.cells)))
 
     def class_means(self, weights: Array, classes: int) -> tuple[Array, Array]:
@@ -225,7 +225,7 @@ def _splits(
     """
     whitened = whiten(residuals, label)
     shared = whitened @ residuals.T
-    np.fill_diagonal(shared, 0)  # what one group has alone is noise
+    np.fill_diagonal(shared, 0)  # only what several groups share is a pattern
     top = np.linalg.eigh(shared)[1][:, -DIRECTIONS:].T
     mixes = np.vstack([top, -top])
     centres = (((mixes <= 0) * votes) @ contrasts).astype(np.float32)

@@ -32,20 +32,22 @@ TESTS = {
     "confusion": Test(0.5, 0.25),  # the share of one class that has one other class's label
 }
 EXPLANATIONS = ("labels", "pattern", "prevalence")
-"""A client that these catch lowers no later test's threshold. The rest confirm each other."""
+"""These tests each explain a client in full. So a client that one of them catches is not counted
+again when later tests lower their thresholds for a class in which several clients stand out."""
 LOPSIDED = 2.5
-"""A client that hardly holds a class is taken to have lost it from one this much smaller than
-the class that it went to."""
+"""A client may have relabelled nearly all of a class, so that its size is unknown. The class is
+then taken to have been this many times smaller than the class that received its samples."""
 EXPLAINED = 2.0
-"""A surplus of a label is explained if, were it wrong, it would raise the class's doubt by over
-this many deviations, and less than half of that shows."""
+"""If a client's surplus of one label were wrong, it would raise that class's doubt. The inputs
+explain the surplus if that rise would exceed this many deviations, and under half of it shows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tallies:
     """Many clients' tallies, a row each.
 
-    Its classifier learnt each class from so many `lessons`. With none, the label is not judged.
+    `lessons` counts the samples from which a client's classifier learnt each class. A class with
+    none is not judged.
     """
 
     counts: Array
@@ -115,7 +117,7 @@ class Standard:
     alone: dict[str, float]
     """Each test's critical z for a client that is the only one poisoned."""
     clients: int
-    """How many set it."""
+    """The number of reference clients."""
 
     @classmethod
     def fit(cls, tallies: Tallies, reference: Array, rate: float) -> tuple["Standard", Array]:

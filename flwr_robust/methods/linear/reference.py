@@ -69,7 +69,7 @@ def find_copies(
 
 
 def can_spare_copies(outlines: Sequence[Description]) -> bool:
-    """Whether enough different inputs remain to judge by. Otherwise copies must be the majority."""
+    """Whether enough clients with different inputs would remain if copies were left out."""
     return len({_digest(outline) for outline in outlines}) >= HOLDERS
 
 

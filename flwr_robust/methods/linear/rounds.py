@@ -68,7 +68,7 @@ class Linear(LinearOptions[LinearState]):
             [outlines[n] for n in chosen], classes
         )
 
-        # The reference clients summarise their data. Copies have one say between them.
+        # The reference clients summarise their data. Of several copies, only one counts.
         summaries = session.ask(Summarise(data=session.schema, groups=content_groups), chosen)
         _require_most(session, chosen, summaries)
         contents = {node: summary.content for node, summary in summaries.items()}
@@ -96,7 +96,8 @@ class Linear(LinearOptions[LinearState]):
         texture = scoring.groups(members, {node: reply.texture for node, reply in replies.items()})
 
         # Everyone scores its samples by what the ordinary clients teach.
-        # Wrong labels on a client's very inputs would turn the covariance against that client.
+        # A suspect that holds another client's inputs under wrong labels is kept out of the
+        # covariance, where it would make that honest client look wrong.
         presence = np.where(reference.shares_inputs([outlines[n] for n in members]), trust, 1)
         classifiers = [fit_classifier(content, trust * r, presence, classes) for r in others]
         taught = np.array([lessons(content, trust * rest, classes) for rest in others])

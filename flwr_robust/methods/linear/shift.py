@@ -15,7 +15,7 @@ LEAST_SHIFT = 0.1
 UNUSUAL = 2.0
 """It must also be this many times both the median client's shift and its own sampling error."""
 MOST_TOLERANCE = 4.0
-"""Odd inputs buy no more than this."""
+"""The most by which unusual inputs can multiply a client's least effects."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class UsualInputs:
     class_axes: Array
     median_shift: float = 0.0
     cancels: bool = False
-    """Whether features set a record against itself, so that a site's shift excuses nothing."""
+    """Whether features compare parts of one record. A site's shift then cancels within them."""
 
     @classmethod
     def fit(cls, groups: Groups, replies: Sequence[Tally], task: Task) -> "UsualInputs":

@@ -60,7 +60,7 @@ def findings(
 
 
 def _causes(norm: ErrorRates, evidence: Evidence, tallies: Tallies, weights: Array) -> Array:
-    """Return what would keep each client from being judged, by taking obstacles away in turn."""
+    """Return why each client could not be judged: the first obstacle whose removal would help."""
     exact, certain = replace(tallies, sigma=0), replace(evidence, noise=0)
     crowd = replace(norm, threshold=min(norm.threshold, LARGE_THRESHOLD))
     rare = tallies.unlisted + tallies.counts[:, ~certain.judged].sum(axis=1)
