@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,6 +19,8 @@ Values: TypeAlias = Any
 """An array or a tensor. Only what both libraries spell alike may be used on it."""
 Device: TypeAlias = "torch.device | None"
 """Where values lie. None is NumPy."""
+
+_CACHED_VALUES = 100_000
 
 
 def is_tensor(values: object) -> bool:
@@ -81,6 +83,13 @@ def stretch(values: Values, shape: Sequence[int]) -> Values:
             nearest = to_device(np.arange(new) * old // new, device_of(values))
             values = values[(slice(None),) * axis + (nearest,)]
     return values
+
+
+def cached_parts(values: Values) -> Iterator[slice]:
+    """Yield slices of samples that fit in a CPU's cache, where arithmetic is twice as fast."""
+    on_gpu = is_tensor(values) and values.device.type != "cpu"
+    step = len(values) if on_gpu else _CACHED_VALUES // math.prod(values.shape[1:])
+    return (slice(start, start + max(step, 1)) for start in range(0, len(values), max(step, 1)))
 
 
 def mean_state(states: Values, attended: Values | None) -> Values:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, to_numpy
+from flwr_robust.data.arrays import Values, cached_parts, to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.errors import DataError
 from flwr_robust.labels import MAX_LABELS
@@ -44,15 +44,17 @@ def describe(batches: Iterable[tuple[Batch, Values]], embedding: str) -> Descrip
         if len(counts) > MAX_LABELS:
             raise DataError(f"the labels are absurd: there are over {MAX_LABELS:,} classes")
 
-        values = to_numpy(inputs).astype(float).reshape(-1, count_scales(shape))
-        sizes = np.abs(values).reshape(len(inputs), -1, values.shape[1]).max(axis=1)
-        _check_sizes(sizes.max(axis=1), batch.positions)
-        peaks = np.where(sizes.max(axis=0) > largest, batch.positions[sizes.argmax(axis=0)], peaks)
-        largest = np.maximum(largest, sizes.max(axis=0))
-        # Chan's update, which stays accurate where the mean dwarfs the spread.
-        shift, total = values.mean(axis=0) - mean, seen + len(values)
-        squares = squares + len(values) * (values.var(axis=0) + shift**2 * seen / total)
-        mean, seen = mean + shift * len(values) / total, total
+        for part in cached_parts(numbers := to_numpy(inputs)):
+            positions = batch.positions[part]
+            values = numbers[part].astype(float).reshape(-1, count_scales(shape))
+            sizes = np.abs(values).reshape(len(positions), -1, values.shape[1]).max(axis=1)
+            _check_sizes(sizes.max(axis=1), positions)
+            peaks = np.where(sizes.max(axis=0) > largest, positions[sizes.argmax(axis=0)], peaks)
+            largest = np.maximum(largest, sizes.max(axis=0))
+            # Chan's update, which stays accurate where the mean dwarfs the spread.
+            shift, total = values.mean(axis=0) - mean, seen + len(values)
+            squares = squares + len(values) * (values.var(axis=0) + shift**2 * seen / total)
+            mean, seen = mean + shift * len(values) / total, total
 
     assert shape is not None
     if len(longest := max(counts, key=len)) > MAX_LABEL_LENGTH:

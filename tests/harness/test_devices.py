@@ -15,7 +15,7 @@ from flwr_robust.harness.settings import Settings
 from flwr_robust.harness.simulation import Simulation
 
 CASES = {
-    "image features": ({"model": "cnn"}, "hypot", "convolution_backward"),
+    "image features": ({"model": "cnn"}, "stack", "convolution_backward"),
     "table features": ({"dataset": "digits-table"}, "asinh", "threshold_backward"),
     "F_i and gradients": (
         {"defense": "paper", "defense_options": {"steps": 1}, "alpha": 0.1},

@@ -1,12 +1,11 @@
 """A node's answers, each from one pass over its data."""
 
-import math
 from collections.abc import Iterable
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, device_of, to_device, to_numpy
+from flwr_robust.data.arrays import Values, cached_parts, device_of, to_device, to_numpy
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.options import ClientOptions
 from flwr_robust.methods.linear import features
@@ -31,8 +30,6 @@ REQUESTS = (Summarise, Score, Clean)
 
 Parts: TypeAlias = Iterable[tuple[Array, Values, Array]]
 """Samples' positions in the node's data, their inputs and their classes."""
-
-_VALUES_AT_ONCE = 2**18
 
 
 def answer(
@@ -137,7 +134,5 @@ def _parts(data: NodeData, schema: Schema, classes: int) -> Parts:
         if classes < len(schema.labels):
             known = np.flatnonzero(labels < classes).tolist()
             rows, inputs, labels = rows[known], inputs[known], labels[known]
-        step = max(1, _VALUES_AT_ONCE // math.prod(inputs.shape[1:]))
-        for start in range(0, len(labels), step):
-            part = slice(start, start + step)
+        for part in cached_parts(inputs):
             yield rows[part], inputs[part], labels[part]

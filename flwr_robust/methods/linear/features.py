@@ -93,7 +93,7 @@ def _gradients(images: Values) -> Values:
     grey = small.mean(axis=1, keepdims=True)
     falling = grey[..., 1:, 1:] - grey[..., :-1, :-1]
     rising = grey[..., 1:, :-1] - grey[..., :-1, 1:]
-    device, length = device_of(images), library(images).hypot(falling, rising)
+    device, length = device_of(images), (falling**2 + rising**2) ** 0.5
     gradients = library(images).stack([falling, rising, length]).reshape(3, -1)
     votes = (constant(_orientations, device=device) @ gradients).clip(min=0)
     cells = votes.reshape(-1, _SIDE**2) @ constant(_cells, device=device)

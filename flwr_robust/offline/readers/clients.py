@@ -65,12 +65,13 @@ def read_clients(source: str, options: ReadOptions) -> ClientFiles:
             samples = _split(central, options, clients)
         else:
             samples = _read_folder(Path(source).expanduser(), options, clients)
+        test, central = central.test if central else None, None  # frees the unsplit table
         if len(samples) > MAX_CLIENTS:
             raise DataError(f"it has {len(samples):,} clients; the limit is {MAX_CLIENTS:,}")
         layout = _settle(samples, options, clients)
         clients.columns = layout.headings if isinstance(layout, Columns) else []
-        if central and central.test:
-            clients.test = layout.encode(central.test)[0]
+        if test:
+            clients.test = layout.encode(test)[0]
     except DataError as error:
         raise DataError(f"Cannot use {source}: {explain(error).rstrip('.')}.") from error
     return clients

@@ -93,7 +93,9 @@ class Table:
         return text
 
     def take(self, indices: Array) -> Self:
-        rows = {key: getattr(self, key)[indices] for key in ("numbers", "words", "labels", "texts")}
+        """Each column stays in one piece of memory, since all later work goes by column."""
+        places, keys = np.arange(len(self.labels))[indices], ("numbers", "words", "labels", "texts")
+        rows = {key: getattr(self, key).T.take(places, axis=-1).T for key in keys}
         return replace(self, origins=self.origins.take(indices), **rows)
 
 
