@@ -25,6 +25,8 @@ MNIST = {"dataset": "mnist", "samples": 30, "reuse": True, "seed": 100}
 # A round draws 62 of the 2,500, of whom 50 are honest on average.
 RUN = MNIST | {"clients": 2500, "rounds": 100, "fraction": 0.025}
 ORACLE = RUN | {"defense": "oracle"}
+ON_REQUEST = "ray", "stock"
+"""These use every core, and so need a machine that does nothing else."""
 
 # Each script imports only what it needs, and leaves its own figures in result.json.
 CALL = """
@@ -103,13 +105,14 @@ def main() -> None:
 
     figures = json.loads(arguments.figures.read_text()) if arguments.figures.exists() else {}
     scripts = plan(str(arguments.data_dir.resolve()))
-    for name in arguments.only or scripts:
+    usual = [name for name in scripts if name not in ON_REQUEST]
+    for name in arguments.only or usual:
         if name not in figures:
             figures[name] = measure(scripts[name], released=name.startswith("released"))
             with atomic_path(arguments.figures) as draft:
                 draft.write_text(json.dumps(figures, indent=2))
             print(name, {key: round(value, 3) for key, value in figures[name].items()}, flush=True)
-    if figures.keys() >= scripts.keys():
+    if figures.keys() >= set(usual):
         print(table(figures))
 
 

@@ -7,8 +7,7 @@ Row = tuple[str, str, str]
 
 def table(figures: dict[str, dict[str, float]]) -> str:
     took = {name: own["seconds"] for name, own in figures.items()}
-    flower, server, csv = figures["stock"], figures["server"], figures["csv"]
-    stock = flower["run_seconds"] + (ROUNDS - flower["rounds"]) * flower["round"]
+    server, csv = figures["server"], figures["csv"]
     verdicts = (figures[name]["server_seconds"] for name in ("verdict", "released-verdict"))
     small, large = figures["client-32"], figures["client-224"]
 
@@ -29,13 +28,16 @@ def table(figures: dict[str, dict[str, float]]) -> str:
         _ratio("A run on `local`, against a bare loop", took["local"], took["bare"], 1.3),
         _ratio("Its training, against a bare loop", took["local-training"], took["bare-training"]),
         _ratio("Its training, against pfl-research", took["local-training"], took["pfl"], 1),
-        _ratio("A run on `local`, against `flwr run`", took["local"], stock),
-        _ratio("A run on `ray`, against `flwr run`", took["ray"], stock),
         _ratio(
             "A round of `RobustFedAvg`, against FedAvg", server["robust_fedavg"], server["fedavg"]
         ),
         _ratio("A round of `Screened(FedAvg())`", server["screened_fedavg"], server["fedavg"]),
     ]
+    if figures.keys() >= {"stock", "ray"}:
+        flower = figures["stock"]
+        stock = flower["run_seconds"] + (ROUNDS - flower["rounds"]) * flower["round"]
+        for engine in "local", "ray":
+            rows.append(_ratio(f"A run on `{engine}`, against `flwr run`", took[engine], stock))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -31,10 +31,13 @@ def test_poison_is_removed_a_death_is_survived_and_a_latecomer_is_admitted(name,
         deployment.connect(LATE)  # while round 1 waits for the dead node's heartbeat to lapse
         log = deployment.finish(run)
 
-    assert deployment.received(POISONED) == [*SCREENING, "get_properties"]  # and is asked to clean
+    # It is also asked to clean, and is then told its outcome. The others hear it as they train.
+    assert deployment.received(POISONED) == [*SCREENING, "get_properties", "get_properties"]
     assert deployment.received(LATE) == [*SCREENING, "train"]
     for node in STEADY:
         assert deployment.received(node) == [*SCREENING, "train", "train"]
+    for node in (POISONED, *STEADY, LATE):
+        assert deployment.nodes[node].output.count(f"outcome for {node}") == 1
     assert re.findall(r"eceived (\d+) results and (\d+) failures", log) == [("3", "1"), ("4", "0")]
 
     verdict = Verdict.load(tmp_path / "out" / "verdict.json")
