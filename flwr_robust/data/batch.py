@@ -10,13 +10,14 @@ import numpy as np
 
 from flwr_robust.data.arrays import Values, is_tensor, library, to_numpy
 from flwr_robust.data.options import Columns
+from flwr_robust.data.prompts import joined
 from flwr_robust.errors import DataError
 from flwr_robust.labels import MISSING
 from flwr_robust.schema import Array
 
 LABEL_KEYS = ("label", "labels", "target", "y")
 INPUT_KEYS = ("img", "image", "pixel_values", "x", "features", "input", "inputs", "input_ids")
-OTHER_TARGET_KEYS = ("response", "output", "completion", "answer", "mask", "annotation")
+OTHER_TARGET_KEYS = ("targets", "response", "output", "completion", "answer", "mask", "annotation")
 OTHER_INPUT_KEYS = ("text", "sentence", "prompt", "instruction", "question", "audio")
 """These count only where none of the first keys is there."""
 SPARSE_WIDTH = 4096
@@ -71,6 +72,8 @@ class Batch:
 
 def parse(raw: Any, columns: Columns | None) -> Batch:
     """Return a pair, a longer tuple or a dict as a batch whose positions count from zero."""
+    if columns is None and isinstance(raw, Mapping):
+        raw = as_texts(raw) or raw
     keys = field_keys(raw, columns)
     given, targets = raw[keys[0]], raw[keys[1]]
     encoding = raw if keys[0] == "input_ids" else given
@@ -84,6 +87,12 @@ def parse(raw: Any, columns: Columns | None) -> Batch:
     ambiguous = not isinstance(raw, Mapping) and len(raw) > 2 and not are_places(columns)
     labels, flaws = _as_labels(targets)
     return Batch(np.arange(len(labels)), inputs, targets, labels, flaws, ambiguous, attended)
+
+
+def as_texts(batch: Mapping[Any, Any]) -> dict[str, Any] | None:
+    """Return a batch's prompts or chats as one text a record, unless it has other inputs."""
+    has_others = any(str(key).lower() != "input" for key in named(batch, INPUT_KEYS))
+    return None if has_others else joined(batch, target_keys(batch))
 
 
 def collate(records: Sequence[Any]) -> Any:
@@ -110,6 +119,10 @@ def field_keys(raw: Any, columns: Columns | None) -> Sequence[Any]:
     return _keys(raw, columns) if isinstance(raw, Mapping) else _places(raw, columns)
 
 
+def target_keys(keys: Any) -> list[Any]:
+    return named(keys, LABEL_KEYS, OTHER_TARGET_KEYS)
+
+
 def named(keys: Any, *choices: Sequence[str]) -> list[Any]:
     """Return the keys among the first of the choices that has any."""
     found = ([key for key in keys if str(key).lower() in names] for names in choices)
@@ -128,7 +141,7 @@ def _places(batch: Any, columns: Columns | None) -> Sequence[Any]:
 
 def _keys(batch: Mapping[Any, Any], columns: Columns | None) -> Sequence[Any]:
     if columns is None:
-        labels = named(batch, LABEL_KEYS, OTHER_TARGET_KEYS)
+        labels = target_keys(batch)
         others = [key for key in batch if key not in labels]
         inputs = others if len(others) == 1 else named(others, INPUT_KEYS, OTHER_INPUT_KEYS)
         if len(inputs) == len(labels) == 1:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from flwr_robust.data.arrays import is_tensor
+from flwr_robust.data.frames import is_dmatrix
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.sources import Unreadable, is_pair, is_stream, is_torch, read
 from flwr_robust.labels import MISSING
@@ -120,8 +121,11 @@ def without(data: TrainingData, positions: Array) -> TrainingData:
 
 
 def _part_without(data: Any, positions: Array) -> Any:
-    if isinstance(data, Mapping) and "input_ids" in data:
-        return type(data)({key: _part_without(part, positions) for key, part in data.items()})  # type: ignore[call-arg]
+    if isinstance(data, Mapping) and 0 not in data:  # columns, and not records by their numbers
+        columns = {k: v if np.isscalar(v) else _part_without(v, positions) for k, v in data.items()}
+        return type(data)(columns) if isinstance(data, MutableMapping) else columns  # type: ignore[call-arg]
+    if is_dmatrix(data):
+        return data.slice(np.delete(np.arange(data.num_row()), positions))
     if hasattr(data, "tocsr"):
         return data.tocsr()[np.delete(np.arange(data.shape[0]), positions)].asformat(data.format)
     kept = np.delete(np.arange(len(data)), positions)
@@ -131,6 +135,8 @@ def _part_without(data: Any, positions: Array) -> Any:
         return data.iloc[kept]
     if hasattr(data, "with_format"):
         return data.select(kept, keep_in_memory=True)
+    if hasattr(data, "to_pandas"):  # Arrow's, or Polars'
+        return data.take(kept) if hasattr(data, "take") else data[kept]
     if hasattr(data, "dtype") and hasattr(data, "ndim"):  # JAX, TensorFlow and MLX take these too
         return np.asarray(data)[kept]
     if isinstance(data, list | tuple) or not sys.modules.get("torch"):

@@ -13,7 +13,7 @@ import numpy as np
 
 from flwr_robust.data.arrays import is_tensor
 from flwr_robust.data.batch import Batch, are_places, collate, field_keys, parse
-from flwr_robust.data.frames import frame_inputs, split_frame
+from flwr_robust.data.frames import as_pandas, frame_inputs, is_table, split_table
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.errors import DataError, ScreeningError, explain
 
@@ -70,7 +70,7 @@ def is_stream(data: TrainingData, columns: Columns | None = None) -> bool:
         from flwr_robust.data.loaders import is_indexed
 
         return not is_indexed(data)
-    if is_pair(data) or hasattr(data, "iloc"):
+    if is_pair(data) or is_table(data, columns):
         return False
     if type(data) is list:  # records' labels may be rows too, but then of zeros and ones
         targets = [_batched_targets(item, columns) for item in data[:_GLANCE]]
@@ -91,6 +91,8 @@ def is_separable(data: TrainingData) -> bool:
         from flwr_robust.data.loaders import declared_indices
 
         return not is_stream(data) and declared_indices(data) is not None
+    if isinstance(data, Mapping) and is_table(data, None):  # all its records decide how it is read
+        return False
     return type(data) is list or not is_stream(data)
 
 
@@ -119,8 +121,8 @@ def _read(
     if not separately and is_stream(data, columns):
         yield from _numbered(_stream(data, batch_size, columns), columns)
         return
-    if hasattr(data, "iloc"):
-        data, columns = split_frame(data, columns), None
+    if is_table(data, columns):
+        data, columns = split_table(data, columns), None
     if is_pair(data):
         parts, columns = _arrays(data, columns, separately=separately), None
         order, fetch = np.arange(_length(parts[1])), partial(_slices, parts)
@@ -171,7 +173,7 @@ def _arrays(data: Sequence[Any], columns: Columns | None, *, separately: bool) -
         data = tuple(data[int(column)] for column in columns)
     if len(data) != 2 or any(is_torch(part, "DataLoader") for part in data):
         raise DataError("a tuple must be (x, y); of several loaders, supply the training one")
-    x, y = data
+    x, y = map(as_pandas, data)
     if hasattr(x, "iloc") and x.ndim == 2 and not separately:
         x = frame_inputs(x)
     x, y = map(_sliceable, (x, y))

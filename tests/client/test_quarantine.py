@@ -5,8 +5,10 @@ import csv
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
+import xgboost
 from flwr.app import Context, RecordDict
 from hypothesis import given
 from hypothesis import strategies as st
@@ -67,6 +69,23 @@ def test_a_dataframe_keeps_its_index(screened_as_arrays):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": Y}, index=range(100, 120))
     context = quarantined((X, Y) if screened_as_arrays else frame)
     pd.testing.assert_frame_equal(cleaned(context, frame), frame.iloc[KEPT])
+
+
+TABLE = {"a": X[:, 0], "b": X[:, 1], "label": Y}
+
+
+@pytest.mark.parametrize(
+    ("table", "first_column"),
+    [
+        ({"x": X, "y": Y, "name": "a site"}, lambda kept: kept["x"][:, 0]),
+        (pa.table(TABLE), lambda kept: kept["a"].to_numpy()),
+        (datasets.Dataset.from_dict(TABLE), lambda kept: kept["a"]),
+        (xgboost.DMatrix(X, Y), lambda kept: kept.get_data().toarray()[:, 0]),
+    ],
+)
+def test_a_table_keeps_its_type(table, first_column):
+    kept = cleaned(quarantined(table), table)
+    assert (type(kept), [*first_column(kept)]) == (type(table), KEPT)
 
 
 def test_a_hugging_face_dataset_keeps_its_format():

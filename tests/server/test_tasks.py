@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
+import xgboost
 from datasets import Dataset
 from scipy import sparse
 from support.nodes import Nodes, shards
 from support.tasks import KINDS, NODES, SIZE, exchanges, federation, quantities, texts
 
 from flwr_robust import RobustFedAvg, SettingsError
+from flwr_robust.data.node_data import NodeData
 
 
 def screen(data, method="linear", **options):
@@ -65,11 +68,19 @@ def batches(x, y):
     return [(x[start : start + 32], y[start : start + 32]) for start in range(0, len(y), 32)]
 
 
+def columns(x, y):
+    return {f"pixel {number}": column for number, column in enumerate(x.T)} | {"label": y}
+
+
 FORMS = {
     "list": lambda x, y: [x, y],
     "frame": lambda x, y: pd.DataFrame(x).assign(label=y),
     "sparse": lambda x, y: (sparse.coo_matrix(x), y),
     "hugging face": lambda x, y: Dataset.from_dict({"features": x.tolist(), "label": y}),
+    "hugging face table": lambda x, y: Dataset.from_dict(columns(x, y)),
+    "arrow": lambda x, y: pa.table(columns(x, y)),
+    "dict of arrays": lambda x, y: {"x": x, "y": y, "name": "a site"},
+    "dmatrix": xgboost.DMatrix,
     "list of batches": batches,
     "generator": lambda x, y: iter(batches(x, y)),
     "tensors": lambda x, y: (torch.tensor(x), torch.tensor(y)),
@@ -90,6 +101,43 @@ def test_the_form_of_the_data_changes_no_score(form):
     ]
     assert scores[1] == pytest.approx(scores[0], abs=0.02)
     assert scores[1]["site-0"] > 1
+
+
+def turns(role, texts):
+    return [[{"role": role, "content": text}] for text in texts]
+
+
+def instructions(x, y):
+    """Every other prompt is all instruction, and the rest end in an input."""
+    parts = [text.rsplit(" ", 1) if row % 2 else [text, None] for row, text in enumerate(x)]
+    instruction, given = map(list, zip(*parts, strict=True))
+    return {"instruction": instruction, "input": given, "output": [*y], "text": [*y]}
+
+
+PROMPTS = {
+    "instructions": lambda x, y: Dataset.from_dict(instructions(x, y)),
+    "frame": lambda x, y: pd.DataFrame(instructions(x, y)),
+    "dict": instructions,
+    "chats": lambda x, y: [
+        {"messages": asked + answer}
+        for asked, answer in zip(turns("user", x), turns("assistant", y), strict=True)
+    ],
+    "turns": lambda x, y: Dataset.from_dict(
+        {"prompt": turns("user", x), "completion": turns("assistant", y)}
+    ),
+}
+
+
+@pytest.mark.parametrize("form", PROMPTS)
+def test_every_part_of_a_prompt_is_read(form):
+    data = exchanges(np.random.default_rng(0))
+    plain, parted = (NodeData(each, None).describe() for each in (data, PROMPTS[form](*data)))
+    assert (parted.task, parted.fingerprint) == ("generation", plain.fingerprint)
+
+
+def test_numbers_beside_a_context_stay_numbers():
+    data = [{"input": np.ones(3) * row, "context": "a ward", "label": row % 2} for row in range(9)]
+    assert NodeData(data, None).describe().shape == (3,)
 
 
 def test_a_frame_may_have_categories_and_gaps():
