@@ -192,4 +192,6 @@ def unjudged_share(clients: Sequence[ClientVerdict]) -> float:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a node's words cannot forge lines or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

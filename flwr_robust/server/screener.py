@@ -72,6 +72,8 @@ class Screener:
     def update(self, transport: Transport, server_round: int) -> Verdict:
         """Screen whoever needs it before this training round."""
         state = self._state
+        if self.notices:
+            self.notices.send(transport, self.timeout)  # any that were lost
         if self.weights and not self._started and self.weights.keys() - transport.connected():
             with suppress(ScreeningError):  # a restart goes on with who is there
                 await_nodes(transport, self.expected_nodes, self.wait)
@@ -194,7 +196,8 @@ class Screener:
             reached = (
                 c for c in judged if c.status != "unscreened" and c.id in self._questioner.names
             )
-            self.notices.post(reached, self._questioner.wrapped, transport, self.timeout)
+            self.notices.post(reached, self._questioner.wrapped)
+            self.notices.send(transport, self.timeout)
 
     def _screen(self, nodes: list[str]) -> Findings:
         """Judge every node against the others."""

@@ -230,6 +230,8 @@ class Wrapper(Generic[S]):
         """Call `aggregate` with the updates' flaws. The app's own code may first try odd shapes."""
         if self._report_only:
             return aggregate([None] * len(updates))
+        if self._screener.notices:
+            self._screener.notices.received(update.node for update in updates)
         failed, self._cleaning = self._cleaning - {update.node for update in updates}, set()
         self._screener.lapsed |= failed
         for node in sorted(failed):

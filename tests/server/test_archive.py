@@ -1,6 +1,7 @@
 """What a run leaves for its operator, and what it tells its nodes."""
 
 import re
+from collections import Counter
 
 import pytest
 from support.nodes import Nodes, shards
@@ -70,6 +71,24 @@ def test_only_nodes_that_do_not_train_cost_a_message(api, caplog):
     assert caplog.text.count("outcome for") == 12
     asked = len(untold.received["get_properties"])
     assert sorted(told.received["get_properties"][asked:]) == [0, 1]
+
+
+@pytest.mark.parametrize(("losses", "told"), [(1, 1), (3, 0)])
+def test_a_lost_notice_is_sent_again_but_not_for_ever(losses, told, caplog):
+    class Lossy(Nodes):
+        def push_messages(self, messages):
+            def is_lost(message):
+                partition = self.node_ids.index(message.metadata.dst_node_id)
+                is_notice = any("This node" in str(r) for r in message.content.values())
+                lost[partition] += is_notice
+                return is_notice and partition in (0, 2) and lost[partition] <= losses
+
+            return super().push_messages([m for m in messages if not is_lost(m)])
+
+    lost = Counter()
+    Lossy(shards()).train(RobustFedAvg(), 5)
+    assert caplog.text.count("outcome for site-0") == told
+    assert caplog.text.count("outcome for site-2") == caplog.text.count("outcome for site-3") == 1
 
 
 def test_overrides_and_cleaning_are_entered(tmp_path):
