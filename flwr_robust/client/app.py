@@ -44,7 +44,7 @@ def screenable(
 
     Args:
         app: A ClientApp of either API.
-        data: Returns the node's training data: arrays `(x, y)`, a DataFrame, a Dataset, a
+        data: Returns the node's training data: arrays `(x, y)`, a table, a Dataset, a
             DataLoader or an iterable of batches.
         task: `classification`, `regression`, `multilabel`, `segmentation` or `generation`.
             Without it, whole numbers and words are classes, and other targets say what they are.

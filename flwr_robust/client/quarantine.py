@@ -48,8 +48,8 @@ LOST = (
 def cleaned(context: Context, data: T) -> T:
     """Return the node's training data without the samples that it has quarantined.
 
-    `data` is a tuple of arrays, a DataFrame, a torch or Hugging Face Dataset or a DataLoader, and
-    is left as it is. With nothing in quarantine, it is returned itself.
+    `data` is a tuple of arrays, a table, a DMatrix, a torch or Hugging Face Dataset or a
+    DataLoader, and is left as it is. With nothing in quarantine, it is returned itself.
 
     Raises:
         DataError: These are not the data that were screened.
