@@ -71,7 +71,7 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
     numeric = [
         [numbers[label] for label in client]
         for client in held.values()
-        if all(label in numbers for label in client)
+        if numbers.keys() >= set(client)
     ]
     if len(numeric) > 2 * len(held) / 3:
         high = _highest_plausible(numeric)
@@ -90,7 +90,7 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
         usual = np.median([len(client) for client in held.values()] or [0])
         allowance = max(10, len(holders) - len(absurd), 10 * int(usual))
 
-    strays = {node: sorted(absurd.intersection(client)) for node, client in held.items()}
+    strays = {node: sorted(absurd.intersection(own)) for node, own in held.items() if absurd}
     return {
         node: ODD_LABELS.of(labels=", ".join(labels[:5]), first=labels[0])
         for node, labels in strays.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from flwr_robust.protocol.notice import MAX_LENGTH, NOTICE_KEY, Notice
 from flwr_robust.protocol.wire import encode
@@ -42,7 +43,8 @@ class Notices:
         online = self._to_send.keys() & transport.connected() if self._to_send else ()
         if not (due := {node: self._to_send.pop(node) for node in sorted(online)}):
             return
-        requests = {node: encode(Notice(text=_text(client))) for node, (client, _) in due.items()}
+        payload = cache(lambda text: encode(Notice(text=text)))  # many nodes hear the same
+        requests = {node: payload(_text(client)) for node, (client, _) in due.items()}
         outcomes = transport.exchange(requests, min(timeout, _LONGEST_WAIT))
         for node, (client, tries) in due.items():
             if tries > 1 and isinstance(outcomes.get(node, "no reply"), str):

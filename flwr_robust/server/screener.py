@@ -221,8 +221,8 @@ class Screener:
             self._introduce(trusted)
             self._compare(trusted)
         assert state.reference is not None
-        schema = self._questioner.settle_schema(self._usable(pending), state.reference.data)
-        outlines = self._usable(pending)
+        schema = self._questioner.settle_schema(self._outlines(pending), state.reference.data)
+        outlines = self._outlines(pending)
         schema = schema.including(label for data in outlines.values() for label in data.labels)
         return method.admit(self._questioner.session(schema, outlines), state.reference.state)
 
@@ -241,16 +241,16 @@ class Screener:
             elif earlier := removals.recognise(node, name, fingerprint):
                 self._barred[node] = earlier
 
-    def _usable(self, nodes: Iterable[str]) -> dict[str, Outline]:
-        """Return the nodes that take part, ordered by their data and then by name.
-
-        Those removed before do take part, so that a re-screening does not cut deeper each time.
-        """
+    def _usable(self, nodes: Iterable[str]) -> list[str]:
+        """Those removed before take part, so that a re-screening does not cut deeper each time."""
         faults, names = self._questioner.faults, self._questioner.names
-        outlines = self._questioner.outlines
-        usable = [n for n in nodes if n not in faults and not self.policy.excludes(n, names[n])]
-        usable.sort(key=lambda node: (outlines[node].fingerprint, names[node]))
-        return {node: outlines[node] for node in usable}
+        return [n for n in nodes if n not in faults and not self.policy.excludes(n, names[n])]
+
+    def _outlines(self, nodes: Iterable[str]) -> dict[str, Outline]:
+        """Return those of the usable nodes, ordered by their data and then by name."""
+        outlines, names = self._questioner.outlines, self._questioner.names
+        ordered = sorted(self._usable(nodes), key=lambda n: (outlines[n].fingerprint, names[n]))
+        return {node: outlines[node] for node in ordered}
 
     def _compare(self, nodes: Collection[str]) -> Findings:
         """Settle the schema and run the method, going on from where a restart interrupted it."""
@@ -268,14 +268,14 @@ class Screener:
         try:
             require_quorum()
             known, saved = (resumed.data, resumed.state) if resumed else (None, None)
-            schema = questioner.settle_schema(self._usable(nodes), known)
+            schema = questioner.settle_schema(self._outlines(nodes), known)
             require_quorum()
             if schema.task != "classification" and not self.method.any_task:
                 raise SettingsError(
                     f"the {self.method.name} method is for classification, not {schema.task}; "
                     "use linear"
                 )
-            session = questioner.session(schema, self._usable(nodes), save)
+            session = questioner.session(schema, self._outlines(nodes), save)
             findings = self.method.screen(session, saved)
             require_quorum()
         finally:

@@ -63,7 +63,7 @@ def texture(inputs: Values, usual_power: Values) -> Values:
     Natural images are quiet at most frequencies, so whitening amplifies what does not belong.
     """
     if inputs.ndim == 2:
-        return _narrow(library(inputs).arcsinh(inputs), TEXTURE_WIDTH)
+        return _narrow(_arcsinh(inputs), TEXTURE_WIDTH)
     spectrum = _spectrum(_amplified(inputs, *usual_power[1:]))
     spread = stretch(usual_power[0] ** 0.5, spectrum.shape[1:])
     rows = _flat(spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).clip(-BOUND, BOUND)
@@ -82,9 +82,15 @@ def _amplified(images: Values, mean: Values, square: Values) -> Values:
 
 def _columns(rows: Values) -> Values:
     """The columns with their tails tamed, and folded mixes for classes that no line separates."""
-    rows, width = library(rows).arcsinh(rows), rows.shape[1]
+    rows, width = _arcsinh(rows), rows.shape[1]
     mixes = rows @ constant(_normal, width, HINGES, device=device_of(rows)) / width**0.5
     return library(rows).concatenate([rows, abs(mixes)], axis=1)
+
+
+def _arcsinh(values: Values) -> Values:
+    """NumPy's own is several times slower on most CPUs."""
+    xp = library(values)
+    return xp.copysign(xp.log(abs(values) + (values * values + 1) ** 0.5), values)
 
 
 def _gradients(images: Values) -> Values:

@@ -74,8 +74,7 @@ class Tallies:
         doubt, carriers = (replace(s, count=_worth(counts, lessons)) for s in (doubt, carriers))
         clients = np.repeat(np.arange(len(replies)), [len(reply.confusions) for reply in replies])
         confusions = np.column_stack([clients, np.vstack([reply.confusions for reply in replies])])
-        differs, tolerance = inputs.differ(replies), inputs.tolerance(replies)
-        return cls(counts, lessons, doubt, support, carriers, confusions, differs, tolerance)
+        return cls(counts, lessons, doubt, support, carriers, confusions, *inputs.compare(replies))
 
     @property
     def judged(self) -> Array:

@@ -40,34 +40,30 @@ class UsualInputs:
         axes = axes[: min(len(held) - 1, len(spread) // 2)]
         usual = cls(np.median([reply.content for reply in replies], axis=0), spread, axes)
         cancels = task in ("segmentation", "generation")
-        return replace(usual, median_shift=float(np.median(usual.shifts(replies))), cancels=cancels)
+        shifts = _less_error(*usual._distances(replies))
+        return replace(usual, median_shift=float(np.median(shifts)), cancels=cancels)
 
-    def shifts(self, replies: Sequence[Tally]) -> Array:
-        """Return how far each client's inputs lie from the usual, less their sampling error."""
-        means, sizes = _means_and_sizes(replies)
-        return np.asarray(np.sqrt(np.maximum(self._distances(means) ** 2 - 1 / sizes, 0)))
+    def compare(self, replies: Sequence[Tally]) -> tuple[Array, Array]:
+        """Return whose inputs differ, and the factor on each client's least effects.
 
-    def differ(self, replies: Sequence[Tally]) -> Array:
-        means, sizes = _means_and_sizes(replies)
-        usual = np.sqrt(self.median_shift**2 + 1 / sizes)
-        return np.asarray(self._distances(means) > np.maximum(LEAST_SHIFT, UNUSUAL * usual))
+        The classifier errs more on inputs that differ. So each `LEAST_SHIFT` adds one to the
+        factor: of the client's shift if it differs, or else of the median one.
+        """
+        distances, variances = self._distances(replies)
+        usual = np.sqrt(self.median_shift**2 + variances)
+        differs = distances > np.maximum(LEAST_SHIFT, UNUSUAL * usual)
+        own = np.maximum(_less_error(distances, variances), LEAST_SHIFT)
+        shifts = np.where(differs, own, self.median_shift)
+        return differs, np.minimum(1 + shifts / LEAST_SHIFT, 1 if self.cancels else MOST_TOLERANCE)
 
-    def tolerance(self, replies: Sequence[Tally]) -> Array:
-        """Return the factor on each client's least effects, as the classifier errs more on inputs
-        that differ. Each `LEAST_SHIFT` adds one: the client's if it differs, or else the median."""
-        own = np.maximum(self.shifts(replies), LEAST_SHIFT)
-        shift = np.where(self.differ(replies), own, self.median_shift)
-        return np.asarray(
-            np.minimum(1 + shift / LEAST_SHIFT, 1 if self.cancels else MOST_TOLERANCE)
-        )
-
-    def _distances(self, means: Array) -> Array:
-        offsets = (means - self.centre) / self.spread
+    def _distances(self, replies: Sequence[Tally]) -> tuple[Array, Array]:
+        """Return how far each client's inputs lie from the usual, and the sampling variance."""
+        offsets = (np.array([reply.content for reply in replies]) - self.centre) / self.spread
         offsets -= offsets @ self.class_axes.T @ self.class_axes
         free = len(self.spread) - len(self.class_axes)
-        return np.asarray(np.sqrt(np.sum(offsets**2, axis=1) / free))
+        sizes = np.array([reply.counts for reply in replies]).sum(axis=1)
+        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets) / free), 1 / np.maximum(sizes, 1)
 
 
-def _means_and_sizes(replies: Sequence[Tally]) -> tuple[Array, Array]:
-    sizes = np.array([reply.counts.sum() for reply in replies])
-    return np.array([reply.content for reply in replies]), np.maximum(sizes, 1)
+def _less_error(distances: Array, variances: Array) -> Array:
+    return np.asarray(np.sqrt(np.maximum(distances**2 - variances, 0)))
