@@ -17,7 +17,15 @@ from detection_cases import TABLES
 from detection_runs import Runs
 from detection_tables import honest_kept, poison_kept
 
-from flwr_robust.methods.linear import discriminator, features, fitting, judging, null, shift
+from flwr_robust.methods.linear import (
+    discriminator,
+    features,
+    fitting,
+    judging,
+    null,
+    patterns,
+    shift,
+)
 
 SEED = 0
 ROWS = (
@@ -34,7 +42,8 @@ ROWS = (
 CONSTANTS = {
     discriminator: ("MARGIN", "WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
     features: ("FLOOR", "CEILING"),
-    fitting: ("RIDGE", "DIRECTIONS", "LOUDER"),
+    fitting: ("RIDGE",),
+    patterns: ("DIRECTIONS", "WIDER"),
     null: ("GAP_ABOVE", "GAP_BELOW", "PRIOR_CLIENTS"),
     judging: ("LOPSIDED", "EXPLAINED"),
     shift: ("LEAST_SHIFT", "UNUSUAL", "MOST_TOLERANCE"),

@@ -194,6 +194,16 @@ def _published_triggers() -> list[Case]:
     return rows + [replace(row, features=BACKBONE) for row in embedded]
 
 
+def _skewed_sites() -> list[Case]:
+    """Each site holds two or three classes, so poison can be most of its target class."""
+    rows, skewed = [], {"clients": 10, "samples": 1000, "gamma": 1}
+    for data in (FASHION, CIFAR):
+        rows.append(case(data, "none", 0, **skewed))
+        triggers = ("badnets", "blended", "ftrojan")
+        rows += [case(data, trigger, 0.05, poison_rate=0.1, **skewed) for trigger in triggers]
+    return rows
+
+
 def _faint_attacks() -> list[Case]:
     rows = [case(CIFAR, trigger, poison_rate=0.02, **FIFTY_CLIENTS) for trigger in TRIGGERS]
     rows += [
@@ -251,7 +261,7 @@ def _withheld(row: Case, count: int) -> Case:
 
 
 TABLES = {
-    "sites": _by_samples(_table_sites() + _image_sites() + _published_triggers()),
+    "sites": _by_samples(_table_sites() + _image_sites() + _published_triggers() + _skewed_sites()),
     "tasks": _by_samples(_tasks(), 0.98),
     "targets": _targets(),
     "few-clients": _few_clients(),

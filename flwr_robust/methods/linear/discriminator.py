@@ -13,6 +13,8 @@ MARGIN = 2.5
 """Logits are scaled so that a margin between two classes varies by this much within a class."""
 QUIET, LOUD = 4.0, 7.0
 """A sample carries nothing up to QUIET deviations along a pattern, and is a carrier from LOUD."""
+FAINT = 2.0
+"""Where a pattern is known, what lies this many deviations along it is not taken for clean."""
 USUAL_LOUDNESS = 1.5
 """How far along their classes' patterns a client's typical samples lie, at most, if it is usual."""
 

@@ -14,10 +14,11 @@ from flwr_robust.methods.linear import reference
 from flwr_robust.methods.linear.cleaning import clean
 from flwr_robust.methods.linear.discriminator import Classifier, Patterns
 from flwr_robust.methods.linear.findings import findings
-from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns, lessons
+from flwr_robust.methods.linear.fitting import Groups, fit_classifier, lessons
 from flwr_robust.methods.linear.judging import Standard, Tallies
 from flwr_robust.methods.linear.messages import GroupMeans, Score, Summarise, Tally, is_wide
 from flwr_robust.methods.linear.options import THRESHOLD, LinearOptions
+from flwr_robust.methods.linear.patterns import fit_patterns
 from flwr_robust.methods.linear.shift import UsualInputs
 from flwr_robust.schema import Array, Description
 

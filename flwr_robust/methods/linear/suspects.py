@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from flwr_robust.methods.linear.discriminator import QUIET, Patterns
+from flwr_robust.methods.linear.discriminator import FAINT, QUIET, Patterns
 from flwr_robust.schema import Array
 
 SUSPECT = 0.1
 """A sample is set aside from this chance of a wrong label, as poison harms more than loss does."""
-FAINT = 2.0
-"""A sample of a suspect class is set aside from this many deviations along its pattern."""
 _STEPS = 30
 
 

@@ -10,10 +10,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from flwr_robust.methods.linear import features
 from flwr_robust.methods.linear.discriminator import WRONG_ODDS, Classifier
-from flwr_robust.methods.linear.fitting import Groups, fit_classifier, fit_patterns
+from flwr_robust.methods.linear.fitting import Groups, fit_classifier
 from flwr_robust.methods.linear.grouping import Grouping
 from flwr_robust.methods.linear.messages import BOUND, widths
 from flwr_robust.methods.linear.null import Null, Scores
+from flwr_robust.methods.linear.patterns import fit_patterns
 
 SHAPES = [(1,), (30,), (5000,), (1, 2, 2), (1, 1, 200), (3, 32, 32), (7, 20, 300)]
 
