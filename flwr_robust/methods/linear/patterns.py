@@ -54,7 +54,7 @@ class _Search:
     """What the searches in all classes have in common."""
 
     def __init__(self, groups: Groups, trust: Array, classes: int, *, wide: bool) -> None:
-        self.groups, self.clients = groups, len(trust)
+        self.groups, self.clients = groups, np.count_nonzero(trust)
         self.votes = groups.vote * trust[groups.client]
         self.means, error = groups.class_means(self.votes, classes)
         self.held: list[int] = np.flatnonzero(error).tolist()
@@ -74,12 +74,13 @@ class _Search:
     def patterns(self, label: int) -> Iterator[_Pattern]:
         groups, votes, means = self.groups, self.votes, self.means
         rows = np.flatnonzero(groups.label == label)
-        shares = np.sort(np.bincount(groups.client[rows], votes[rows], self.clients))[::-1]
+        voting = rows[votes[rows] > 0]
+        shares = np.sort(np.bincount(groups.client[voting], groups.count[voting]))[::-1]
         if np.count_nonzero(shares) < HOLDERS:
             return
-        # A minority of the clients may hold so much of a class that its lowest third is poison.
-        # Other classes then show what is usual, except for words, which each has of its own.
-        outnumbered = shares[: int(START * self.clients)].sum() > (1 - START) * shares.sum()
+        # If a third of the clients hold most of a class, then most of it may be poison. The other
+        # classes then show the usual spread, except in texts, where each has words of its own.
+        outnumbered = shares[: int(START * self.clients)].sum() > shares.sum() / 2
         rest = (means[self.held].sum(axis=0) - means[label]) / (len(self.held) - 1)
         for half in (0, 1):
             train, test = rows[groups.half[rows] != half], rows[groups.half[rows] == half]
