@@ -43,7 +43,7 @@ CONSTANTS = {
     discriminator: ("MARGIN", "WRONG_ODDS", "QUIET", "LOUD", "USUAL_LOUDNESS"),
     features: ("FLOOR", "CEILING"),
     fitting: ("RIDGE",),
-    patterns: ("DIRECTIONS", "WIDER"),
+    patterns: ("DIRECTIONS", "WIDER", "TOO_WIDE"),
     null: ("GAP_ABOVE", "GAP_BELOW", "PRIOR_CLIENTS"),
     judging: ("LOPSIDED", "EXPLAINED"),
     shift: ("LEAST_SHIFT", "UNUSUAL", "MOST_TOLERANCE"),

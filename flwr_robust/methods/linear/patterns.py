@@ -8,15 +8,16 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from flwr_robust.methods.linear import fitting, words
-from flwr_robust.methods.linear.discriminator import FAINT, LOUD, Patterns
+from flwr_robust.methods.linear.discriminator import FAINT, Patterns
 from flwr_robust.methods.linear.fitting import HOLDERS, Groups
 from flwr_robust.methods.linear.null import START, STEPS
 from flwr_robust.schema import Array
 
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
-WIDER = 2.0
-"""If a class cannot show its own spread, that is taken as at most this many times the others'."""
+WIDER, TOO_WIDE = 2.0, 5.0
+"""Multiples of the other classes' spread. A bulk that is TOO_WIDE has taken carriers in, and is
+sought again as one that is at most WIDER."""
 MAX_PATTERNS = 40
 WHITENING_GROUPS = 1024
 PREDICTED = 0.995
@@ -103,10 +104,11 @@ class _Search:
         label, half = int(self.groups.label[test[0]]), int(self.groups.half[test[0]])
         lines = np.array(directions)
         others = np.maximum(self.whitening.spreads(lines, label), self.least)
-        for i in np.argsort(-((values - rest) @ lines.T).max(axis=0) / others):
+        order = np.argsort(-((values - rest) @ lines.T).max(axis=0) / others)
+        for i in order:
             direction, positions = lines[i], values @ lines[i]
             centre, spread = _bulk(positions, counts, votes, others[i] if borrow else self.least)
-            if borrow and spread > LOUD * others[i]:  # so wide a bulk has carriers in it
+            if borrow and i == order[0] and spread > TOO_WIDE * others[i]:
                 centre, spread = _bulk(positions, counts, votes, others[i], WIDER * others[i])
             if (ordinary := votes * (positions - centre < FAINT * spread)).any():
                 votes = ordinary
