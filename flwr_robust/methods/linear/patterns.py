@@ -57,6 +57,7 @@ class _Search:
     def __init__(self, groups: Groups, trust: Array, classes: int, *, wide: bool) -> None:
         self.groups, self.clients = groups, np.count_nonzero(trust)
         self.votes = groups.vote * trust[groups.client]
+        self.trusted = trust[groups.client] == trust.max()
         self.means, error = groups.class_means(self.votes, classes)
         self.held: list[int] = np.flatnonzero(error).tolist()
         self.seen = words.occurrences(groups.values, groups.count) if wide else None
@@ -102,14 +103,15 @@ class _Search:
         """
         values, counts, votes = self.groups.values[test], self.groups.count[test], self.votes[test]
         label, half = int(self.groups.label[test[0]]), int(self.groups.half[test[0]])
+        trusted = votes * self.trusted[test]  # wrong labels would also lie where other classes do
         lines = np.array(directions)
         others = np.maximum(self.whitening.spreads(lines, label), self.least)
         order = np.argsort(-((values - rest) @ lines.T).max(axis=0) / others)
         for i in order:
             direction, positions = lines[i], values @ lines[i]
             centre, spread = _bulk(positions, counts, votes, others[i] if borrow else self.least)
-            if borrow and i == order[0] and spread > TOO_WIDE * others[i]:
-                centre, spread = _bulk(positions, counts, votes, others[i], WIDER * others[i])
+            if borrow and i == order[0] and spread > TOO_WIDE * others[i] and trusted.any():
+                centre, spread = _bulk(positions, counts, trusted, others[i], WIDER * others[i])
             if (ordinary := votes * (positions - centre < FAINT * spread)).any():
                 votes = ordinary
             centres = self.means @ direction
