@@ -16,7 +16,7 @@ from flwr_robust.harness.simulation import Simulation
 
 CASES = {
     "image features": ({"model": "cnn"}, "stack", "convolution_backward"),
-    "table features": ({"dataset": "digits-table"}, "asinh", "threshold_backward"),
+    "table features": ({"dataset": "digits-table"}, "copysign", "threshold_backward"),
     "F_i and gradients": (
         {"defense": "paper", "defense_options": {"steps": 1}, "alpha": 0.1},
         "sigmoid_backward",
