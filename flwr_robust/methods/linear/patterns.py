@@ -15,7 +15,7 @@ from flwr_robust.schema import Array
 
 DIRECTIONS = 2
 """Eigenvectors tried in each class and half. The first may be a style that varies anyway."""
-WIDER, TOO_WIDE = 2.0, 5.0
+WIDER, TOO_WIDE = 2.0, 7.0
 """Multiples of the other classes' spread. A bulk that is TOO_WIDE has taken carriers in, and is
 sought again as one that is at most WIDER."""
 MAX_PATTERNS = 40

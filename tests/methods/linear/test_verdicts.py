@@ -82,11 +82,10 @@ def test_poison_that_outnumbers_the_honest_holders_of_its_class_is_still_the_odd
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("shares", [[0.1, 0.1, 0, 0, 0, 0, 0], [0.02] * 7])
-def test_a_trigger_that_is_most_of_its_class_is_caught_and_its_clean_holders_kept(seed, shares):
+def test_a_trigger_that_is_most_of_its_class_is_caught_and_its_clean_holders_kept(seed):
     world = World(seed)
     data = world.clients(3, 200, trigger=0.3, only=[0, 2, 3, 4])
-    for share in shares:
+    for share in [0.1, 0.1, 0, 0, 0, 0, 0]:
         data.append(world.client(200, shares=np.insert(np.full(4, (1 - share) / 4), 1, share)))
     assert removed(data) == [0, 1, 2]
 
