@@ -17,7 +17,7 @@ from benchmarks.audit.recording import Recording
 from benchmarks.data import Array
 from flwr_robust.checks import CHECKS
 from flwr_robust.checks.records import Records
-from flwr_robust.checks.terms import clipping, shortening
+from flwr_robust.checks.terms import Sparse, clipping, shortening
 from flwr_robust.client import introduction
 from flwr_robust.client.node import MEMORY
 from flwr_robust.data.node_data import NodeData
@@ -174,5 +174,8 @@ def _of_checks(request: Learn, sample: Sample) -> Iterator[tuple[str, Term]]:
             weights = term.weights * (factor * shortening(term.z))[:, None]
             if term.by_class:
                 weights = (classes[..., None] * weights[:, None]).reshape(len(sample), -1)
-            if term.z.shape[1] > 1:  # and so more than a count
-                yield f"{check}/{name}", Term(term.z, weights)
+            z = term.z
+            if isinstance(z, Sparse):
+                z = z.sums(np.arange(len(sample)), len(sample))
+            if z.shape[1] > 1:  # and so more than a count
+                yield f"{check}/{name}", Term(z, weights)

@@ -7,9 +7,9 @@ A model has each candidate's class in `classes`, the classes' totals in `all`, a
 import numpy as np
 
 from flwr_robust.checks import classifier
-from flwr_robust.checks.records import Records, like
+from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import Term, add_up, sums_and_counts
-from flwr_robust.data.arrays import Values, to_numpy
+from flwr_robust.data.arrays import Values, library, like, take, to_numpy
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array
 from flwr_robust.stats import discriminant
@@ -17,6 +17,8 @@ from flwr_robust.tuning import NEARLY, OUTSIDE, TOWARDS
 
 WEIGHT = 0.5
 """A record's weight in these totals."""
+_MOST_VALUES = 2**21
+"""Candidates are tested together as long as their means, and their logits, are no more."""
 
 
 def content(model: Arrays, records: Records) -> Values:
@@ -56,72 +58,111 @@ def fit(model: Arrays, totals: Arrays, noise: float) -> Arrays:
         return model
     clean = classifier.whiten(totals, noise)
     rewhitening = np.linalg.solve(model["whitening"], clean["whitening"]).astype(np.float32)
-    model |= {"rewhitening": rewhitening, "variance": clean["variance"]}
-    return model | {"ignored": own_features(model)}
+    return _with_own_features(model | {"rewhitening": rewhitening, "variance": clean["variance"]})
 
 
-def _groups(model: Arrays, totals: Arrays, candidate: int) -> tuple[Array, Array]:
-    """Return the sums and counts of each class without the candidate's holders, then of those."""
-    calm, everywhere = totals["held"][candidate :: len(model["classes"])]
-    groups = np.vstack([totals["all"][:, 0], everywhere])
-    groups[model["classes"][candidate]] -= calm
-    sums, counts = sums_and_counts(groups / WEIGHT)
-    return sums @ model["rewhitening"] if "rewhitening" in model else sums, np.maximum(counts, 1)
+def _sums_and_counts(model: Arrays, total: Array) -> tuple[Array, Array]:
+    sums, counts = sums_and_counts(total / WEIGHT)
+    return sums @ model["rewhitening"] if "rewhitening" in model else sums, counts
 
 
-def _sides(model: Arrays, candidate: int) -> tuple[Array, Array, Array, float]:
-    """Return the means of the class's rest, the other classes and the holders, and their error."""
-    (sums, counts), label = _groups(model, model, candidate), model["classes"][candidate]
-    others = (sums[:-1].sum(axis=0) - sums[label]) / (counts[:-1].sum() - counts[label])
-    error = np.sqrt(counts[-1] + model["noise"][0] ** 2) / counts[-1]
-    return sums[label] / counts[label], others, sums[-1] / counts[-1], error
+def _without_holders(model: Arrays, totals: Arrays, chosen: Array) -> tuple[Array, Array]:
+    """Return, for each chosen candidate, every class's sums and count without its holders."""
+    every, removed = (
+        _sums_and_counts(model, total) for total in (totals["all"][:, 0], totals["held"][chosen])
+    )
+    sums, counts = (np.repeat(each[None], len(chosen), axis=0) for each in every)
+    own = np.arange(len(chosen)), model["classes"][chosen]
+    sums[own] -= removed[0]
+    counts[own] -= removed[1]
+    return sums, np.maximum(counts, 1)
 
 
-def own_features(model: Arrays) -> Array:
-    """Return the features in which each candidate's holders lie well outside all the classes.
+def _sides(model: Arrays) -> tuple[Array, Array, Array, Array]:
+    """Return three means for each candidate, and the standard error of the last.
 
-    Those are the pattern itself, and say nothing of the class from which a record came. Only a
-    token has such features. Of a dense pattern this would keep those that point to its class.
+    They are of its class without its holders, of the other classes, and of its holders.
     """
+    labels = model["classes"]
+    sums, counts = _sums_and_counts(model, model["all"][:, 0])
+    calm, everywhere = (_sums_and_counts(model, half) for half in np.split(model["held"], 2))
+    rest = (sums[labels] - calm[0]) / np.maximum(counts[labels] - calm[1], 1)[:, None]
+    counts, holders = np.maximum(counts, 1), np.maximum(everywhere[1], 1)
+    others = (sums.sum(axis=0) - sums[labels]) / (counts.sum() - counts[labels])[:, None]
+    error = np.sqrt(holders + model["noise"][0] ** 2) / holders
+    return rest, others, everywhere[0] / holders[:, None], error
+
+
+def _with_own_features(model: Arrays) -> Arrays:
+    """Note as `ignored` the columns in which each token's holders lie well outside all classes.
+
+    Those are the trigger itself, and say nothing of the class from which a record came. Dense
+    patterns have no such columns: ignoring their largest would favour their own class.
+    """
+    if "tokens" not in model or "whitening" not in model:
+        return model
     unwhitening = np.linalg.inv(model["whitening"].astype(float) @ model["rewhitening"])
     unwhitening /= np.linalg.norm(unwhitening, axis=0)
-    ignored = []
-    for candidate in range(len(model["classes"])):
-        *means, error = _sides(model, candidate)
-        *sides, held = np.array(means) @ unwhitening
-        outside = np.maximum(held - np.max(sides, axis=0), np.min(sides, axis=0) - held)
-        ignored.append((outside > OUTSIDE + 2 * error) & ("tokens" in model))
-    return np.array(ignored)
+    *means, error = _sides(model)
+    *sides, held = np.array(means) @ unwhitening
+    outside = np.maximum(held - np.max(sides, axis=0), np.min(sides, axis=0) - held)
+    return model | {"ignored": outside > OUTSIDE + 2 * error[:, None]}
 
 
-def _ignoring(model: Arrays, candidate: int, means: Array) -> Array:
-    """Return whitened means less all that the pattern's own features could move."""
-    basis = np.linalg.qr(
-        (model["whitening"][model["ignored"][candidate]] @ model["rewhitening"]).T
-    )[0]
-    return np.asarray(means - means @ basis @ basis.T)
+def _ignore_own_features(model: Arrays, chosen: Array, means: Array) -> None:
+    """Take from each chosen candidate's whitened means all that its own columns could move."""
+    for place in np.flatnonzero(model["ignored"][chosen].any(axis=1)) if "ignored" in model else ():
+        columns = model["whitening"][model["ignored"][chosen[place]]] @ model["rewhitening"]
+        basis = np.linalg.qr(columns.T)[0]
+        means[place] -= means[place] @ basis @ basis.T
 
 
-def looks_foreign(model: Arrays, totals: Arrays, candidate: int, z: Values) -> Array:
-    """Return which records lie well towards another class, to a classifier that saw no holders."""
-    sums, counts = (each[:-1] for each in _groups(model, totals, candidate))
-    noise, label = float(model["noise"][0]), model["classes"][candidate]
-    if "whitening" in model:
-        means = _ignoring(model, candidate, sums / counts[:, None])
-        squared = np.full(len(counts), noise**2)
-        if totals["held"][candidate].any():  # its class is then the difference of two noisy totals
-            squared[label] *= 2
-        errors = (
-            model["variance"] / counts + squared / counts**2 * (model["rewhitening"] ** 2).sum()
-        )
-        fitted = discriminant.nearest_mean(means, counts, errors)
-        logits = to_numpy(z @ like(model["rewhitening"] @ fitted.weights.T, z)) + fitted.bias
-        squares = ((means - means[label]) ** 2).sum(axis=1) - errors - errors[label]
-        logits -= (TOWARDS - 0.5) * squares.clip(0)
-    else:
-        logits = classifier.word_logits(z, discriminant.naive_bayes(sums, counts, noise).weights)
-    rivals = (counts >= discriminant.FEWEST) & (np.arange(len(counts)) != label)
-    return np.asarray(logits[:, rivals].max(axis=1, initial=-np.inf) > logits[:, label])
+def looks_foreign(model: Arrays, totals: Arrays, chosen: Array, z: Values) -> Array:
+    """Return which records lie well towards a class other than each chosen candidate's.
+
+    Each candidate has a row, and a classifier of its own that has seen none of its holders.
+    """
+    step, rows = max(_MOST_VALUES // (len(totals["all"]) * max(z.shape)), 1), []
+    for some in np.split(chosen, range(step, len(chosen), step)):
+        sums, counts = _without_holders(model, totals, some)
+        own = np.arange(len(some)), model["classes"][some]
+        learnt = counts >= discriminant.FEWEST
+        if "whitening" in model:
+            logits = _nearest_mean_logits(model, totals, some, sums / counts[..., None], counts, z)
+            learnt &= learnt.sum(axis=1, keepdims=True) > 1
+        else:
+            noise, each = float(model["noise"][0]), zip(sums, counts, strict=True)
+            weights = np.array([discriminant.naive_bayes(*one, noise).weights for one in each])
+            logits = _products(weights, z)
+        learnt[own] = False
+        best = library(z).amax(logits + like(np.where(learnt, 0, -np.inf)[..., None], z), axis=1)
+        own_logits = take(logits.reshape(-1, len(z)), own[0] * counts.shape[1] + own[1])
+        rows.append(to_numpy(best > own_logits))
+    return np.concatenate(rows)
+
+
+def _nearest_mean_logits(
+    model: Arrays, totals: Arrays, chosen: Array, means: Array, counts: Array, z: Values
+) -> Values:
+    """Return the logits of `discriminant.nearest_mean`, by candidate, class and record.
+
+    They are lowered so that another class wins only `TOWARDS` of the way to its mean.
+    """
+    own = np.arange(len(chosen)), model["classes"][chosen]
+    _ignore_own_features(model, chosen, means)
+    noise = np.full(counts.shape, model["noise"][0] ** 2 * (model["rewhitening"] ** 2).sum())
+    noise[own] *= 1 + totals["held"][chosen].any(axis=1)  # the difference of two noisy totals
+    errors = model["variance"] / counts + noise / counts**2
+    origin = means[own][:, None]
+    offsets = means - origin
+    squares = np.einsum("kcd,kcd->kc", offsets, offsets) - errors
+    margin = (TOWARDS - 0.5) * (squares - errors[own][:, None]).clip(0)
+    bias = -(offsets @ origin.swapaxes(1, 2)) - (squares / 2 + margin)[..., None]
+    return _products(offsets, z @ like(model["rewhitening"], z)) + like(bias, z)
+
+
+def _products(weights: Array, z: Values) -> Values:
+    return (like(weights.reshape(-1, z.shape[1]), z) @ z.T).reshape(*weights.shape[:2], len(z))
 
 
 def learnt_share(model: Arrays) -> Array:
@@ -134,17 +175,15 @@ def promise(model: Arrays) -> Array:
     """Return about how many deviations each candidate's holders lie towards the other classes."""
     if "whitening" not in model:  # words' sums are too noisy to say, so their order stands
         return -np.arange(len(model["classes"]))
-    deviations = []
-    for candidate in range(len(model["classes"])):
-        own, others, held, error = _sides(model, candidate)
-        towards = _ignoring(model, candidate, others - own)
-        deviations.append((held - own) @ towards / (np.linalg.norm(towards) + 1e-9) / error)
-    return np.array(deviations)
+    own, others, held, error = _sides(model)
+    towards = others - own
+    _ignore_own_features(model, np.arange(len(towards)), towards)
+    lengths = np.linalg.norm(towards, axis=1) + 1e-9
+    return np.asarray(((held - own) * towards).sum(axis=1) / lengths / error)
 
 
 def of_one_node(model: Arrays, classes: Array, held: Array, records: Records) -> Arrays:
     """Return the model with candidates of a node's own, whose holders are in no total."""
     holders = Term(content(model, records), WEIGHT * held)
     own = add_up({"held": holders}, records.labels, records.classes, 1)["held"]
-    model = model | {"classes": classes, "held": np.vstack([0 * own, own])}
-    return model | {"ignored": own_features(model)} if "whitening" in model else model
+    return _with_own_features(model | {"classes": classes, "held": np.vstack([0 * own, own])})

@@ -6,9 +6,9 @@ import numpy as np
 
 from flwr_robust.checks import features
 from flwr_robust.checks.base import AddUp, Reference
-from flwr_robust.checks.records import Records, like
+from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import COUNT, Term, shortening, sums_and_counts
-from flwr_robust.data.arrays import Values, to_numpy
+from flwr_robust.data.arrays import Values, like, squared_lengths, take, to_numpy
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array
 from flwr_robust.stats import agreement, discriminant
@@ -37,7 +37,7 @@ class Logits(NamedTuple):
     classes: Array
     labels: Array
     logits: Array
-    whitened: Array | None
+    whitened: Values | None
     shift: float
 
 
@@ -81,16 +81,16 @@ def scatter_within_site(z: Values, labels: Array, chosen: Array) -> dict[str, Te
     counts = members.sum(axis=1)
     means = like(members / np.maximum(counts, 1)[:, None], z) @ z
     unbiased = np.sqrt(counts / np.maximum(counts - 1, 1))[index, None]
-    residuals = (z - means[index.tolist()]) * like(unbiased, z)
+    residuals = (z - take(means, index)) * like(unbiased, z)
     return _scatter(residuals, 1.0 * (chosen & (counts[index] > 1))[:, None])
 
 
 def _scatter(residuals: Values, counting: Array) -> dict[str, Term]:
-    along = to_numpy(residuals) * shortening(residuals)[:, None]
-    along /= np.maximum(np.linalg.norm(along, axis=1, keepdims=True), np.sqrt(along.shape[1]))
+    """The scatter is the sum of r r' / sqrt(d). A residual r of over typical length counts less."""
+    lengths = squared_lengths(residuals).clip(min=residuals.shape[1])[:, None] ** 0.5
     return {
-        "scatter": Term(residuals, _SCATTER * counting * along),
-        "size": Term(np.ones((len(along), 1), "f"), _SIZE * counting),
+        "scatter": Term(residuals, like(_SCATTER * counting, residuals) / lengths * residuals),
+        "size": Term(np.ones((len(residuals), 1), "f"), _SIZE * counting),
     }
 
 
@@ -118,7 +118,7 @@ def fit(given: Arrays, totals: Arrays, noise: float) -> Arrays:
 
 def logits(model: Arrays, records: Records) -> Logits:
     """Classify the node's records by what the other nodes taught."""
-    own = records.part(terms(model, records), "labels/classes")["sums"]
+    own = records.part(terms(model, records), "labels/classes")["sums"] if records.weight else 0
     sums, counts = sums_and_counts((model["sums"] - own)[:, 0].astype(float))
     z, noise, whitened = records.content, float(model["noise"][0]), None
     if "whitening" in model:
@@ -128,9 +128,9 @@ def logits(model: Arrays, records: Records) -> Logits:
         if "basis" in model:
             means += model["centres"] @ model["basis"]
             z = z @ like(model["basis"], z)
-        whitened, means = to_numpy(z @ like(basis, z)), means @ basis
+        whitened, means = z @ like(basis, z), means @ basis
         fitted = discriminant.nearest_mean(means, counts / _SUMS, errors)
-        values = whitened @ fitted.weights.T + fitted.bias
+        values = to_numpy(whitened @ like(fitted.weights.T, z)) + fitted.bias
     else:
         fitted = discriminant.naive_bayes(sums, counts, noise)
         values = word_logits(z, fitted.weights)
@@ -142,10 +142,10 @@ def logits(model: Arrays, records: Records) -> Logits:
     if len(rows) > 1:
         chances = agreement.softmax(values)
         if whitened is not None:
-            whitened = whitened[rows]
-            shift = agreement.shift(whitened - chances @ means[classes])
+            whitened = take(whitened, rows)
+            shift = agreement.shift(whitened - like(chances, z) @ like(means[classes], z))
         else:
-            shift = _shift_of_words(to_numpy(z)[rows], chances, sums[classes], counts[classes])
+            shift = _shift_of_words(take(z, rows), chances, sums[classes], counts[classes])
     return Logits(rows, classes, labels, values, whitened, shift)
 
 
@@ -182,14 +182,15 @@ def _private_logits(model: Arrays, records: Records) -> tuple[Array, Array]:
     shared = model["shared"].reshape(records.classes) > 0
     errors = sums.shape[1] * (1 / sizes + (model["noise"].reshape(1) / sizes) ** 2)
     fitted = discriminant.nearest_mean(sums / sizes[:, None], counts * shared, errors)
-    z = to_numpy(records.content) * shortening(records.content)[:, None]
-    return np.where(fitted.known, z @ fitted.weights.T + fitted.bias, -np.inf), fitted.known
+    z = records.content * shortening(records.content)[:, None]
+    values = to_numpy(z @ like(fitted.weights.T, z)) + fitted.bias
+    return np.where(fitted.known, values, -np.inf), fitted.known
 
 
-def _shift_of_words(bags: Array, chances: Array, sums: Array, counts: Array) -> float:
+def _shift_of_words(bags: Values, chances: Array, sums: Array, counts: Array) -> float:
     """Only the commonest words have rates that the noise leaves readable."""
     common = np.argsort(-sums.sum(axis=0))[:64]
     rates = (sums[:, common] / np.maximum(counts, 1)[:, None]).clip(0, 1)
     overall = np.average(rates, axis=0, weights=np.maximum(counts, 1)).clip(0.02, 0.98)
-    residuals = bags[:, common] - chances @ rates
-    return agreement.shift(residuals / np.sqrt(overall * (1 - overall)))
+    residuals = take(bags.T, common).T - like(chances @ rates, bags)
+    return agreement.shift(residuals / like(np.sqrt(overall * (1 - overall)), bags))

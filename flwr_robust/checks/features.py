@@ -17,10 +17,12 @@ from flwr_robust.data.arrays import (
     constant,
     device_of,
     library,
+    like,
     linear,
     resample,
+    squared_lengths,
     stretch,
-    to_numpy,
+    to_device,
 )
 from flwr_robust.data.inputs import GAP, VOCABULARY
 from flwr_robust.schema import Array
@@ -87,10 +89,11 @@ def private_content(inputs: Values) -> Values:
     return turned * math.sqrt(max(PRIVATE_WIDTH / columns, 1))
 
 
-def tokens(inputs: Values, width: int) -> Array:
+def tokens(inputs: Values, width: int) -> Values:
     """Return a number below `width` for each column's value. A gap has a bin of its own."""
-    bins = np.rint(to_numpy(_arcsinh(inputs) + 3 * (inputs == GAP)) * BINS).astype(np.int64)
-    return np.asarray((bins + np.arange(inputs.shape[1]) * TOKENS_A_COLUMN) % width)
+    bins = as_type(((_arcsinh(inputs) + 3 * (inputs == GAP)) * BINS).round(), "int64")
+    starts = to_device(np.arange(inputs.shape[1]) * TOKENS_A_COLUMN, device_of(inputs))
+    return (bins + starts) % width
 
 
 def power(images: Values) -> Values:
@@ -117,7 +120,7 @@ def usual_power(means: Array, shape: Sequence[int], error: float) -> Array:
     return np.array([bands, pixels, variance**0.5], np.float32)
 
 
-def texture(inputs: Values, usual: Values) -> Values:
+def texture(inputs: Values, usual: Array) -> Values:
     """Return each image's spectrum, whitened and scaled to the usual contrast, or a table's rows.
 
     Natural images are quiet at most frequencies, so whitening amplifies what does not belong.
@@ -125,17 +128,21 @@ def texture(inputs: Values, usual: Values) -> Values:
     if inputs.ndim == 2:
         return _narrow(_arcsinh(inputs), TEXTURE_WIDTH)
     spectrum = _spectrum(_amplified(inputs, *usual[1:]))
-    spread = stretch(usual[0], spectrum.shape[1:])
-    rows = _flat(spectrum / (spread + 1e-3 * spread.mean() + 1e-12)).clip(-BOUND, BOUND)
-    energy = (rows**2).sum(axis=1, keepdims=True) + _CONTRAST_PRIOR
-    return _narrow(rows * ((rows.shape[1] + _CONTRAST_PRIOR) / energy) ** 0.5, TEXTURE_WIDTH)
+    spread = stretch(like(usual[0], inputs), spectrum.shape[1:])
+    spectrum *= 1 / (spread + 1e-3 * spread.mean() + 1e-12)
+    rows = _flat(spectrum).clip(-BOUND, BOUND)
+    energy = squared_lengths(rows)[:, None] + _CONTRAST_PRIOR
+    rows *= ((rows.shape[1] + _CONTRAST_PRIOR) / energy) ** 0.5
+    return _narrow(rows, TEXTURE_WIDTH)
 
 
-def _amplified(images: Values, mean: Values, spread: Values) -> Values:
+def _amplified(images: Values, mean: Array, spread: Array) -> Values:
     """Amplify faint changes where images hardly vary, as in a plain background."""
-    typical = spread.max()
+    typical = float(spread.max())
     gain = (typical / (spread + FLOOR * typical + 1e-12) - 1).clip(min=0)
-    gain, mean = (stretch(each, images.shape[1:]) for each in (gain, mean))
+    if not gain.any():
+        return images
+    gain, mean = (stretch(like(each, images), images.shape[1:]) for each in (gain, mean))
     return images + (gain * (images - mean)).clip(-CEILING * typical, CEILING * typical)
 
 
@@ -165,7 +172,8 @@ def _gradients(images: Values) -> Values:
     histograms = _flat(cells.reshape(ORIENTATIONS, len(images), -1).swapaxes(0, 1)) ** 0.5
     thumbnail = _flat(resample(small, (THUMBNAIL, THUMBNAIL), average))
     brightness = _flat(images).mean(axis=1, keepdims=True)
-    contrast = ((_flat(images) - brightness) ** 2).mean(axis=1, keepdims=True) ** 0.5
+    departures = _flat(images) - brightness
+    contrast = (squared_lengths(departures)[:, None] / departures.shape[1]) ** 0.5
     parts = _unit(histograms), _unit(thumbnail - brightness) / 2, brightness, contrast
     return library(images).concatenate(parts, axis=1)
 
@@ -191,7 +199,7 @@ def _flat(samples: Values) -> Values:
 
 def _unit(rows: Values) -> Values:
     """Scale each row to a mean square of 1, unless it is all but zero."""
-    lengths = (rows**2).sum(axis=1, keepdims=True) ** 0.5
+    lengths = squared_lengths(rows)[:, None] ** 0.5
     return rows / lengths.clip(min=1e-2) * math.sqrt(rows.shape[1])
 
 

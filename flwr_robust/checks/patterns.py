@@ -1,16 +1,16 @@
 """Triggers in images, series and embeddings: a direction in which a few records stand out."""
 
+import math
 from collections.abc import Generator, Mapping
-from functools import partial
 
 import numpy as np
 
 from flwr_robust.checks import features
 from flwr_robust.checks.base import AddUp, Learning, Reference
-from flwr_robust.checks.records import Records, like
+from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import Term, clipping, shortening, sums_and_counts
 from flwr_robust.checks.triggers import Triggers
-from flwr_robust.data.arrays import Values, to_numpy
+from flwr_robust.data.arrays import Values, by_class, library, like, squared_lengths, take, to_numpy
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array, Schema
 from flwr_robust.stats import search
@@ -77,7 +77,8 @@ class Patterns(Triggers):
             return {"power": Term(records.view(features.power), everyone)}
         if step == "range":
             z = _texture(given, records)
-            along = to_numpy(z @ like(given["probes"].T, z)) / np.sqrt(2 * len(given["probes"]))
+            z -= take(like(given["centres"], z), records.labels)
+            along = z @ like(given["probes"].T, z) / math.sqrt(2 * len(given["probes"]))
             along *= clipping(along)[:, None]
             return {
                 "sums": Term(z, _SUMS * everyone, by_class=True),
@@ -95,34 +96,34 @@ class Patterns(Triggers):
     def holding(self, model: Arrays, records: Records) -> Array:
         z = _residuals(model, records)
         positions = _follow(model, records, z, LAST)[0]
-        for label in np.unique(records.labels):
-            rows = records.labels == label
+        for rows in by_class(records.labels).values():
             positions[rows] = search.on_either_side(positions[rows])
         inside = records.labels[:, None] == model["classes"]
         return np.asarray(inside * positions[:, model["slots"]] / HOLDER)
 
     def search_alone(self, model: Arrays, records: Records, classes: Array) -> Array:
         """Pursue the direction in which each class's mean departs from the reference's."""
-        z, insides = _residuals(model, records), classes[:, None] == records.labels
-        return np.array([_pursue(z, inside, inside, PURSUIT_ROUNDS) for inside in insides])
+        inside = records.labels[:, None] == classes
+        return _pursue(_residuals(model, records), inside, inside, PURSUIT_ROUNDS).T
 
     def with_kin(self, model: Arrays, records: Records, held: Array) -> Array:
         """A node's own holders give a direction that is free of the totals' noise."""
-        z, insides = (
-            _residuals(model, records),
-            np.unique(records.labels[held])[:, None] == records.labels,
-        )
-        kin = [_pursue(z, inside, inside & held, 1) for inside in insides]
-        return np.asarray(np.any([held, *kin], axis=0))
+        inside = records.labels[:, None] == np.unique(records.labels[held])
+        kin = _pursue(_residuals(model, records), inside, inside & held[:, None], 1)
+        return np.asarray(held | kin.any(axis=1))
 
 
 def _pursue(z: Values, inside: Array, start: Array, rounds: int) -> Array:
-    """Return the holders in one class, as a node finds them alone from the sum of some records."""
-    own, weights = to_numpy((z * z).sum(axis=1)), 1.0 * start
+    """Search on one node alone, from the sum of the records in `start`, and return the holders.
+
+    `inside`, `start` and the result have a row for each record, and a column for each class.
+    """
+    own, weights = to_numpy(squared_lengths(z))[:, None], 1.0 * start
     for _ in range(rounds):
-        along = like(weights, z) @ z
-        t = (to_numpy(z @ along) - own * weights) / (np.linalg.norm(to_numpy(along)) + 1e-9)
-        t /= search.spread(t[~inside, None])
+        along = like(weights.T, z) @ z
+        lengths = np.sqrt(to_numpy(squared_lengths(along)))
+        t = (to_numpy(z @ along.T) - own * weights) / (lengths + 1e-9)
+        t /= search.spread(t, ~inside)
         weights = inside * search.pull(t)
     return np.asarray(inside & (t > HOLDER))
 
@@ -167,39 +168,46 @@ def _learn_whitening(reference: Reference) -> Generator[AddUp, Arrays, Arrays]:
 
 
 def _texture(given: Arrays, records: Records) -> Values:
-    def texture(inputs: Values) -> Values:
-        return features.texture(inputs, like(given.get("power", np.zeros(0)), inputs))
-
-    z = records.view(texture)
-    return z - like(given["centres"][records.labels], z)
+    return records.view(lambda inputs: features.texture(inputs, given.get("power", np.zeros(0))))
 
 
 def _residuals(given: Arrays, records: Records) -> Values:
-    """Return the whitened texture, less its class's centre and what the whole site shares."""
-    z, labels = _texture(given, records), records.labels
-    on = partial(like, values=z)
-    z = z - ((z @ on(given["basis"].T)) * on(given["shares"])) @ on(given["basis"])
+    """Return the whitened texture, less its class's centre and what the whole site shares.
 
-    held, index = np.unique(labels, return_inverse=True)
-    members = held[:, None] == labels
-    sums = on(members) @ z
-    mixing = search.site_offsets(to_numpy(sums @ sums.T), members.sum(axis=1))
-    return z - (on(mixing) @ sums)[index.tolist()]
+    All three corrections are of low rank, so they are taken off in a single product.
+    """
+    z, held = _texture(given, records), np.unique(records.labels)
+    members, xp = held[:, None] == records.labels, library(z)
+    sizes, members = members.sum(axis=1), like(members, z)
+    basis, centres = like(given["basis"], z), like(given["centres"][held], z)
+    excess = (z @ basis.T - members.T @ (centres @ basis.T)) * like(given["shares"], z)
+    sums = members @ z - like(sizes[:, None], z) * centres - (members @ excess) @ basis
+    offsets = centres + like(search.site_offsets(to_numpy(sums @ sums.T), sizes), z) @ sums
+    z -= xp.concatenate([excess, members.T], axis=1) @ xp.concatenate([basis, offsets])
+    return z
 
 
-def _squares(given: Arrays, records: Records, z: Values, step: int) -> Array:
+def _class_positions(given: Arrays, step: int) -> Array:
+    """Return where each class's mean lies along each class's directions, from that one's others."""
+    along = given[f"along-{step}"]
+    means = (given["means"] @ along.reshape(-1, along.shape[2]).T).reshape(-1, *along.shape[:2])
+    return np.asarray(means - (along @ given["others"][:, :, None])[:, :, 0])
+
+
+def _positions(z: Values, along: Array) -> Values:
+    """Return the records' positions along all the directions, by record, class and direction."""
+    return (z @ like(along.reshape(-1, along.shape[2]), z).T).reshape(len(z), *along.shape[:2])
+
+
+def _squares(given: Arrays, records: Records, z: Values, step: int) -> Values:
     """Return how far each record lies along the other classes' directions, squared.
 
     Whitening shrinks a strong trigger, and with it the others' spread, by which it is measured.
     """
-    along = given[f"along-{step}"]
-    flat = along.reshape(-1, along.shape[2])
-    positions = to_numpy(z @ like(flat.T, z)) + (given["means"] @ flat.T)[records.labels]
-    positions = positions.reshape(len(z), *along.shape[:2]) - np.einsum(
-        "cd,cmd->cm", given["others"], along
-    )
-    positions[np.arange(len(z)), records.labels] = 0
-    return np.asarray((positions**2).clip(max=HOLDER**2).reshape(len(z), -1))
+    labels, means = records.labels, like(_class_positions(given, step), z)
+    positions = _positions(z, given[f"along-{step}"]) + take(means, labels)
+    outside = like(labels[:, None, None] != np.arange(records.classes)[:, None], z)
+    return (outside * positions**2).clip(max=HOLDER**2).reshape(len(z), -1)
 
 
 def _follow(given: Arrays, records: Records, z: Values, last: int) -> tuple[Array, Array]:
@@ -208,27 +216,41 @@ def _follow(given: Arrays, records: Records, z: Values, last: int) -> tuple[Arra
     Each direction holds the record's own term of the step before, which is found again from the
     directions before that, and so on from the first. The node thus need remember nothing.
     """
-    labels, own = records.labels, to_numpy((z * z).sum(axis=1)) * shortening(z) * records.weight
+    labels, members = records.labels, by_class(records.labels)
+    own = to_numpy(squared_lengths(z) * shortening(z))[:, None] * records.weight
+    blocks = {label: take(z, rows) for label, rows in members.items()}
+    places = np.argsort(np.concatenate([*members.values()]))
+    yardstick, counted = _yardstick(records)
     weights = np.zeros((len(labels), 0))
-    for step in range(0 if own.any() else last, last + 1):
+    for step in range(0 if records.weight else last, last + 1):
         along = given[f"along-{step}"]
-        positions, before = np.zeros((len(labels), along.shape[1])), weights
-        weights = np.zeros_like(positions)
-        for label in np.unique(labels):
-            rows, others = np.flatnonzero(labels == label), np.flatnonzero(labels != label)
-            directions = like(along[label].T, z)
-            t = to_numpy(z[rows.tolist()] @ directions)
-            if before.size and f"patterns/search-{step - 1}" not in records.missed:
-                t = t - own[rows, None] * (before[rows] @ given[f"mixing-{step}"][label].T)
-            if step < POWER_ROUNDS:
-                positions[rows], weights[rows] = t, search.with_site_mean(t) / np.sqrt(t.shape[1])
-                continue
-            # From here on, measure from the other classes' records, in their deviations.
-            others = others[np.argsort(records.sample.digests[others])[:_YARDSTICK]]
-            centres = (given["means"] @ along[label].T) - given["others"][label] @ along[label].T
-            usual = given[f"variances-{step}"][label] if step > POWER_ROUNDS else 1
-            yardstick = to_numpy(z[others.tolist()] @ directions) + centres[labels[others]]
-            positions[rows] = (t + centres[label]) / search.spread(yardstick, usual)
-            weights[rows] = search.pull(positions[rows])
+        parts = [block @ like(along[label], z).T for label, block in blocks.items()]
+        t = to_numpy(library(z).concatenate(parts))[places].astype(float)
+        if weights.size and f"patterns/search-{step - 1}" not in records.missed:
+            t -= own * np.einsum("jmk,jk->jm", given[f"mixing-{step}"][labels], weights)
+        if step < POWER_ROUNDS:
+            weights = np.zeros_like(t)
+            for rows in members.values():
+                weights[rows] = search.with_site_mean(t[rows]) / np.sqrt(t.shape[1])
+        else:  # measure from the other classes' records, in their deviations
+            means = _class_positions(given, step)
+            others = to_numpy(_positions(take(z, yardstick), along)) + means[labels[yardstick]]
+            usual = given[f"variances-{step}"] if step > POWER_ROUNDS else 1
+            spread = search.spread(others, counted[:, :, None], usual)
+            t = (t + means[labels, labels]) / spread[labels]
+            weights = search.pull(t)
         weights *= clipping(weights)[:, None] * (_PULL if step >= POWER_ROUNDS else 1)
-    return positions, weights
+    return t, weights
+
+
+def _yardstick(records: Records) -> tuple[Array, Array]:
+    """Return a few of the records, and which of them show the usual spread for each class.
+
+    For each class those are the first records of the others, in an order that shuffling keeps.
+    """
+    order, held = np.argsort(records.sample.digests), np.unique(records.labels)
+    outside = records.labels[order, None] != held
+    counted = np.zeros((len(order), records.classes), bool)
+    counted[:, held] = outside & (outside.cumsum(axis=0) <= _YARDSTICK)
+    used = counted.any(axis=1)
+    return order[used], counted[used]

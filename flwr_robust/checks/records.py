@@ -8,7 +8,7 @@ import numpy as np
 
 from flwr_robust.checks import features
 from flwr_robust.checks.terms import Term, add_up
-from flwr_robust.data.arrays import Values, cached_parts, device_of, library, to_device, to_numpy
+from flwr_robust.data.arrays import Values, cached_parts, library, like, to_numpy
 from flwr_robust.data.sample import Sample
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array, Schema
@@ -80,8 +80,3 @@ class Records:
 def score_noise(schema: Schema) -> float:
     """A few exact scores would pin down a record of few columns, but not one of hundreds."""
     return SCORE_NOISE * min(1, NARROW / features.content_width(schema.shape))
-
-
-def like(array: Array, values: Values) -> Values:
-    """Return the array in single precision, where the values lie."""
-    return to_device(np.asarray(array, np.float32), device_of(values))

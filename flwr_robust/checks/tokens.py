@@ -7,9 +7,9 @@ import numpy as np
 from flwr_robust.checks import features
 from flwr_robust.checks.base import AddUp, Learning, Reference
 from flwr_robust.checks.records import Records
-from flwr_robust.checks.terms import Term, sums_and_counts
+from flwr_robust.checks.terms import Sparse, Term, sums_and_counts
 from flwr_robust.checks.triggers import Triggers
-from flwr_robust.data.arrays import to_numpy
+from flwr_robust.data.arrays import as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array, Schema
 from flwr_robust.tuning import CANDIDATES, MOST_STRAYS
@@ -52,42 +52,43 @@ class Tokens(Triggers):
     def terms(self, step: str, given: Arrays, records: Records) -> Mapping[str, Term]:
         if step not in ("counts", "bursts"):
             return super().terms(step, given, records)
-        held = np.float32(_gain(records.schema)) * _held(records)
-        terms = {"tokens": Term(held, np.ones((len(records), 1)), by_class=True)}
-        if step == "bursts":
-            others = given["tokens"] - records.part(terms, "tokens/counts")["tokens"]
-            _weigh_by_bursts(held, records, others)
-        return terms
+        held, everyone = _held(records), np.ones((len(records), 1))
+        counted = held._replace(values=_gain(records.schema) * held.values)
+        terms = {"tokens": Term(counted, everyone, by_class=True)}
+        if step == "counts":
+            return terms
+        others = given["tokens"] - records.part(terms, "tokens/counts")["tokens"]
+        inside = held.sums(records.labels, records.classes)
+        burstiness = like(_burstiness(inside, records, others), held.values)
+        labels = to_device(records.labels, device_of(held.rows))[held.rows]
+        weighted = held._replace(values=counted.values * burstiness[labels, held.columns])
+        return {"tokens": Term(weighted, everyone, by_class=True)}
 
     def holding(self, model: Arrays, records: Records) -> Array:
-        return np.asarray(_held(records)[:, model["tokens"]], float)
+        return _holding(_held(records), model["tokens"]).astype(float)
 
     def search_alone(self, model: Arrays, records: Records, classes: Array) -> Array:
         held = _held(records)
-        bursts = held.astype(np.float32)
-        _weigh_by_bursts(bursts, records, model["usual"])
-        return np.array(
-            [held[:, bursts[records.labels == c].sum(axis=0).argmax()] for c in classes]
-        )
+        inside = held.sums(records.labels, records.classes)
+        bursts = inside * _burstiness(inside, records, model["usual"])
+        return _holding(held, bursts[classes].argmax(axis=1)).T
 
 
-def _weigh_by_bursts(held: Array, records: Records, others: Array) -> None:
-    """Scale each token by the log of how much commoner it is in this class here than elsewhere.
+def _burstiness(inside: Array, records: Records, others: Array) -> Array:
+    """Return, from 0 to 1, the log of how much commoner a token is in a class here than elsewhere.
 
+    `inside` counts the node's holders by class and token, and `others` is the other nodes' total.
     Elsewhere is the commonest of: this class at other nodes, their other classes, and this node's.
     """
-    (counts, sizes), labels = _counts(others, records.schema), records.labels
-    here, there = np.count_nonzero(held, axis=0), counts.sum(axis=0)
-    for label in np.unique(labels):
-        rows = labels == label
-        inside, size = np.count_nonzero(held[rows], axis=0), rows.sum()
-        elsewhere = (
-            counts[label].clip(1) / sizes[label],
-            (there - counts[label]) / (sizes.sum() - sizes[label]),
-            (here - inside) / max(len(rows) - size, 10),  # so that no one record decides
-        )
-        ratio = (inside - 1) / max(size - 1, 1) / np.max(elsewhere, axis=0)
-        held[rows] *= np.log(ratio.clip(1, _BURST)) / np.log(_BURST)
+    counts, sizes = _counts(others, records.schema)
+    here, sizes = np.bincount(records.labels, minlength=records.classes)[:, None], sizes[:, None]
+    elsewhere = (
+        counts.clip(1) / sizes,
+        (counts.sum(axis=0) - counts) / (sizes.sum() - sizes),
+        (inside.sum(axis=0) - inside) / np.maximum(len(records) - here, 10),  # no record decides
+    )
+    ratio = (inside - 1) / np.maximum(here - 1, 1) / np.max(elsewhere, axis=0)
+    return np.asarray(np.log(ratio.clip(1, _BURST)) / np.log(_BURST))
 
 
 def _counts(total: Array, schema: Schema) -> tuple[Array, Array]:
@@ -107,12 +108,29 @@ def _width(schema: Schema) -> int:
     return min(len(schema.scale) * features.TOKENS_A_COLUMN, most)
 
 
-def _held(records: Records) -> Array:
-    """Return which tokens each record holds."""
+def _held(records: Records) -> Sparse:
+    """Return a matrix with a 1 for each token that a record holds."""
+    width, count = _width(records.schema), len(records.schema.scale)
     if features.is_wide(records.schema.shape):
-        return np.asarray(to_numpy(records.content) > 0.5)
-    width, columns = _width(records.schema), len(records.schema.scale)
-    held = np.zeros((len(records), width), bool)
-    tokens = records.view(lambda rows: features.tokens(rows[:, :columns], width))
-    np.put_along_axis(held, tokens, True, axis=1)
-    return held
+        rows, columns = library(records.content).where(records.content > 0.5)
+    else:
+        tokens = records.view(lambda rows: features.tokens(rows[:, :count], width))
+        rows = to_device(np.arange(len(records)).repeat(count), device_of(tokens))
+        columns = tokens.reshape(-1)
+        if width < count * features.TOKENS_A_COLUMN:  # two columns may then give one token
+            held = to_device(np.zeros((len(records), width), bool), device_of(tokens))
+            held[rows, columns] = True
+            rows, columns = library(held).where(held)
+    ones = as_type(library(rows).ones_like(rows), "float32")
+    return Sparse(rows, columns, ones, (len(records), width))
+
+
+def _holding(held: Sparse, tokens: Array) -> Array:
+    """Return which of these tokens each record holds."""
+    distinct, index = np.unique(tokens, return_inverse=True)
+    slots = np.full(held.shape[1], len(distinct))  # all other tokens share the last
+    slots[distinct] = np.arange(len(distinct))
+    device = device_of(held.rows)
+    holding = to_device(np.zeros((held.shape[0], len(distinct) + 1), bool), device)
+    holding[held.rows, to_device(slots, device)[held.columns]] = True
+    return np.asarray(to_numpy(holding)[:, index])

@@ -97,16 +97,16 @@ class Triggers(Check):
     def score(self, model: Arrays, records: Records) -> Array:
         """Count each candidate's class and holders, and who in the three groups looks foreign."""
         z, holding = candidates.content(model, records), self.holding(model, records)
-        own = records.part(candidates.terms(z, holding, model, records), f"{self.name}/holders")
-        others = {name: model[name] - own[name] for name in own}
+        others, chosen = model, model["chosen"]
+        if records.weight:
+            own = records.part(candidates.terms(z, holding, model, records), f"{self.name}/holders")
+            others = {name: model[name] - own[name] for name in own}
+        inside = model["classes"][chosen, None] == records.labels
+        foreign = candidates.looks_foreign(model, others, chosen, z)
+        counts = _blurred(Counts(*np.sum(_groups(inside, holding.T[chosen], foreign), 2)), records)
         tail, label, _ = self._own_trigger(model, records)
-        counts = [len(records), round(-2 * np.log10(tail)) / 2, label]
-        for candidate in model["chosen"]:
-            inside = records.labels == model["classes"][candidate]
-            foreign = candidates.looks_foreign(model, others, candidate, z)
-            groups = _groups(inside, holding[:, candidate], foreign)
-            counts += _blurred(Counts(*np.sum(groups, axis=1)), records)
-        return np.array(counts)
+        first = len(records), round(-2 * np.log10(tail)) / 2, label
+        return np.concatenate([first, np.transpose(counts).ravel()])
 
     def calibrate(self, model: Arrays, scores: Array, judging: Judging) -> Arrays:
         """Return the candidates that are triggers or may be, and their background rates."""
@@ -193,7 +193,7 @@ class Triggers(Check):
         classes, holding, inside = classes[many], holding[many], inside[many]
         own = candidates.of_one_node(model, classes, (holding & inside).T, records)
         z = candidates.content(model, records)
-        foreign = np.array([candidates.looks_foreign(own, own, i, z) for i in range(len(classes))])
+        foreign = candidates.looks_foreign(own, own, np.arange(len(classes)), z)
         counts = np.sum(_groups(inside, holding, foreign), axis=2)[:, None]
         tests = foreignness(Counts(*counts), np.array([len(records)]))
         tails = len(classes) * np.maximum(tests.tail(FOREIGN), tests.purity)
@@ -223,7 +223,7 @@ def _blurred(counts: Counts, records: Records) -> Counts:
     held = np.array([counts.holders, counts.foreign_holders])
     holders, foreign = records.blurred(held, np.minimum(np.sqrt(held) / 3, 1.5)).round()
     holders = np.maximum(holders, np.minimum(counts.holders, 1))
-    summed = records.blurred(np.array(counts[3:]), np.array([0.7, 2, 2, 0.7]))
+    summed = records.blurred(np.array(counts[3:]), np.array([[0.7], [2], [2], [0.7]]))
     return Counts(counts.sizes, holders, np.clip(foreign, 0, holders), *summed)
 
 

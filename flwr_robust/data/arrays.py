@@ -24,7 +24,8 @@ _CACHED_VALUES = 100_000
 
 
 def is_tensor(values: object) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and torch.is_tensor(values)
+    torch = sys.modules.get("torch")
+    return type(values) is not np.ndarray and torch is not None and torch.is_tensor(values)
 
 
 def is_torch(data: object, kind: str) -> bool:
@@ -63,6 +64,30 @@ def as_type(values: Values, name: str) -> Values:
         name = "float32"
     dtype = getattr(library(values), name)
     return values.to(dtype) if is_tensor(values) else values.astype(dtype, copy=False)
+
+
+def like(array: Values, values: Values) -> Values:
+    """Return the array with the type and the device of `values`."""
+    if not is_tensor(values):
+        return to_numpy(array).astype(values.dtype, copy=False)
+    return to_device(array, values.device).to(values.dtype)
+
+
+def take(values: Values, rows: Array) -> Values:
+    """Return the rows with these indices."""
+    return values[to_device(rows, device_of(values))]
+
+
+def squared_lengths(rows: Values) -> Values:
+    return library(rows).einsum("ij,ij->i", rows, rows)
+
+
+def by_class(labels: Array) -> dict[int, Array]:
+    """Return the indices of each class's records."""
+    order = np.argsort(labels, kind="stable")
+    held, starts = np.unique(labels[order], return_index=True)
+    ends = [*starts[1:].tolist(), len(labels)]
+    return {c: order[a:b] for c, a, b in zip(held.tolist(), starts.tolist(), ends, strict=False)}
 
 
 def channels_first(images: Values) -> Values:

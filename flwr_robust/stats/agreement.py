@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flwr_robust.data.arrays import Values, library, like, to_numpy
 from flwr_robust.schema import Array
 from flwr_robust.tuning import SURE
 
@@ -69,25 +70,28 @@ def clear_cases(chances: Array, adapted: Array, labels: Array) -> Estimate:
     clear = np.zeros(len(labels), bool)
     for label in np.unique(likeliest[agreed]):
         rows = agreed & (likeliest == label)
-        clear |= rows & (sureness >= np.median(sureness[rows]))
+        clear |= rows & (sureness >= np.sort(sureness[rows])[rows.sum() // 2])
     share = (likeliest != labels)[clear].sum() / max(clear.sum(), 1)
     return Estimate(share, clear.sum(), share * (1 - share))
 
 
-def adapted(chances: Array, labels: Array, whitened: Array) -> Array:
+def adapted(chances: Array, labels: Array, whitened: Values) -> Array:
     """Return P corrected by a ridge regression of H - P on the site's other records.
 
     Record j is left out by the identity r_j' = (r_j - h_jj e_j) / (1 - h_jj), where r are the
     fitted and e the observed residuals, and h is the hat matrix (Allen 1974).
     """
-    width, errors = whitened.shape[1], _rows(labels, chances) - chances
-    x = np.c_[whitened - whitened.mean(axis=0), np.full(len(labels), np.sqrt(width))]
-    if len(x) > width:
-        solved = np.linalg.solve(x.T @ x + width * np.eye(width + 1), x.T).T
+    xp, (size, width) = library(whitened), whitened.shape
+    errors = like(_rows(labels, chances) - chances, whitened)
+    intercept = like(np.full((size, 1), np.sqrt(width)), whitened)
+    x = xp.concatenate([whitened - whitened.mean(axis=0), intercept], axis=1)
+    ridge = like(width * np.eye(min(x.shape)), x)
+    if size > width:
+        solved = x @ xp.linalg.inv(x.T @ x + ridge)
     else:
-        solved = np.linalg.solve(x @ x.T + width * np.eye(len(x)), x)
+        solved = xp.linalg.inv(x @ x.T + ridge) @ x
     hat = (solved * x).sum(axis=1, keepdims=True)
-    return np.asarray(chances + (solved @ (x.T @ errors) - hat * errors) / (1 - hat))
+    return np.asarray(chances + to_numpy((solved @ (x.T @ errors) - hat * errors) / (1 - hat)))
 
 
 def doubt(logits: Array, labels: Array) -> tuple[Estimate, float]:
@@ -127,15 +131,15 @@ def renaming(logits: Array, labels: Array) -> tuple[float, float]:
     return float(gains.sum() / np.sqrt((gains**2).sum() + 1e-9)), float((renamed != labels).mean())
 
 
-def shift(residuals: Array) -> float:
+def shift(residuals: Values) -> float:
     """Return how far a site's whitened inputs lie from the usual, as a root mean square.
 
     `residuals` are measured from the classes that the inputs resemble, so labels play no part.
     What sampling would explain is taken off, with one standard error.
     """
-    count, width = residuals.shape
-    chance = residuals.var(axis=0).mean() / max(count - 1, 1)
-    square = (residuals.mean(axis=0) ** 2).mean() - chance * (1 + np.sqrt(2 / width))
+    (count, width), mean = residuals.shape, residuals.mean(axis=0)
+    chance = float(((residuals - mean) ** 2).mean()) / max(count - 1, 1)
+    square = float((mean**2).mean()) - chance * (1 + np.sqrt(2 / width))
     return float(np.sqrt(max(square, 0)))
 
 

@@ -24,8 +24,10 @@ def on_either_side(positions: Array) -> Array:
     A patch is bright on a dark image and dark on a bright one. The class itself may lie below the
     other classes, so that side is measured from its median as well.
     """
-    rest = np.ma.median(np.ma.masked_greater(positions, HOLDER), axis=0).filled(0)
-    return np.asarray(np.maximum(positions, np.minimum(rest, 0) - positions))
+    ordered, count = np.sort(positions, axis=0), (positions <= HOLDER).sum(axis=0)
+    middle = np.array([count - 1, count]).clip(0) // 2
+    median = ordered[middle, np.arange(positions.shape[1])].mean(axis=0)
+    return np.asarray(np.maximum(positions, np.minimum(median, 0) - positions))
 
 
 def with_site_mean(positions: Array) -> Array:
@@ -34,10 +36,13 @@ def with_site_mean(positions: Array) -> Array:
     return np.asarray((positions + others / np.sqrt(max(len(positions) - 1, 1))) / np.sqrt(2))
 
 
-def spread(positions: Array, usual: Array | float = 1) -> Array:
-    """Return each column's root mean square, its square drawn towards the `usual` one."""
-    squares = (positions**2).sum(axis=0) + _PRIOR_RECORDS * usual
-    return np.asarray(np.sqrt(squares / (len(positions) + _PRIOR_RECORDS)))
+def spread(positions: Array, counted: Array, usual: Array | float = 1) -> Array:
+    """Return the root mean square of the `counted` positions along the first axis.
+
+    Its square is drawn towards the `usual` one, as if by ten more records.
+    """
+    squares = (counted * positions**2).sum(axis=0) + _PRIOR_RECORDS * usual
+    return np.asarray(np.sqrt(squares / (counted.sum(axis=0) + _PRIOR_RECORDS)))
 
 
 def site_offsets(gram: Array, counts: Array) -> Array:
