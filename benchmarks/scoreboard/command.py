@@ -17,7 +17,7 @@ import pandas as pd
 
 import flwr_robust
 from benchmarks.scoreboard import results, tables
-from benchmarks.scoreboard.plan import ON_REQUEST, PARTS, PUBLISHED_SEED, Row, is_quick
+from benchmarks.scoreboard.plan import FIRST_SEED, ON_REQUEST, PARTS, PUBLISHED_SEED, Row, is_quick
 from benchmarks.scoreboard.screening import measure
 from flwr_robust import ScreeningError, SettingsError
 
@@ -92,7 +92,7 @@ def _destination(options: argparse.Namespace, commit: str | None) -> tuple[Path,
         raise SettingsError("Published draws are fixed. Drop --quick, --draws and --first-seed.")
     if commit is None:
         raise SettingsError(f"{results.PACKAGE} is not in a git checkout. Give its --commit.")
-    return options.out or results.PUBLISHED / f"{options.publish}.csv", PUBLISHED_SEED
+    return options.out or results.PUBLISHED / f"{options.publish}.csv", FIRST_SEED
 
 
 def _chosen(part: str, options: argparse.Namespace) -> Iterator[Row]:

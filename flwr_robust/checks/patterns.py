@@ -10,7 +10,16 @@ from flwr_robust.checks.base import AddUp, Learning, Reference
 from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import Term, clipping, shortening, sums_and_counts
 from flwr_robust.checks.triggers import Triggers
-from flwr_robust.data.arrays import Values, by_class, library, like, squared_lengths, take, to_numpy
+from flwr_robust.data.arrays import (
+    Values,
+    by_class,
+    cached_parts,
+    library,
+    like,
+    squared_lengths,
+    take,
+    to_numpy,
+)
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array, Schema
 from flwr_robust.stats import search
@@ -77,7 +86,9 @@ class Patterns(Triggers):
             return {"power": Term(records.view(features.power), everyone)}
         if step == "range":
             z = _texture(given, records)
-            z -= take(like(given["centres"], z), records.labels)
+            centres = like(given["centres"], z)
+            for part in cached_parts(z):
+                z[part] -= take(centres, records.labels[part])
             along = z @ like(given["probes"].T, z) / math.sqrt(2 * len(given["probes"]))
             along *= clipping(along)[:, None]
             return {
@@ -183,7 +194,9 @@ def _residuals(given: Arrays, records: Records) -> Values:
     excess = (z @ basis.T - members.T @ (centres @ basis.T)) * like(given["shares"], z)
     sums = members @ z - like(sizes[:, None], z) * centres - (members @ excess) @ basis
     offsets = centres + like(search.site_offsets(to_numpy(sums @ sums.T), sizes), z) @ sums
-    z -= xp.concatenate([excess, members.T], axis=1) @ xp.concatenate([basis, offsets])
+    shares, rows = xp.concatenate([excess, members.T], axis=1), xp.concatenate([basis, offsets])
+    for part in cached_parts(z):
+        z[part] -= shares[part] @ rows
     return z
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from flwr_robust.checks import features
 from flwr_robust.checks.terms import Term, add_up
-from flwr_robust.data.arrays import Values, cached_parts, library, like, to_numpy
+from flwr_robust.data.arrays import Values, like, to_numpy
 from flwr_robust.data.sample import Sample
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array, Schema
@@ -48,12 +48,7 @@ class Records:
 
     def view(self, view: Callable[[Values], Values]) -> Values:
         """Return a row for each record, computed from standardised inputs on their device."""
-
-        def in_parts(inputs: Values) -> Values:
-            parts = [view(inputs[part]) for part in cached_parts(inputs)]
-            return library(parts[0]).concatenate(parts)
-
-        return self.sample.view(in_parts)
+        return self.sample.view(view)
 
     @cached_property
     def content(self) -> Values:

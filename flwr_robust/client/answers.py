@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from logging import ERROR, INFO, WARNING
 from typing import Any, cast
 
@@ -105,9 +106,16 @@ def _read(payload: Mapping[str, object]) -> Request[Any]:
     try:
         check_version(payload)
         kind = payload.get("kind")
-        return decode(payload, _COMMON.get(kind) or find_answers(kind)[0])
+        parts = [(name, part) for name, part in payload.items() if not isinstance(part, list)]
+        return _decoded(_COMMON.get(kind) or find_answers(kind)[0], *parts)
     except DataError as error:
         raise SetupError(f"cannot read the screening request: {error}") from error
+
+
+@lru_cache(maxsize=3)
+def _decoded(kind: type[Request[Any]], *parts: tuple[str, object]) -> Request[Any]:
+    """Simulated nodes share a process, and thousands of them get the same few requests."""
+    return decode(dict(parts), kind)
 
 
 def log_notice(node: Node, text: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from flwr_robust.client.changes import Watch
 from flwr_robust.client.node import Node
+from flwr_robust.data.arrays import Values, as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.data.augmentation import unaugmented
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.records import can_unaugment, is_augmented
@@ -28,7 +29,7 @@ from flwr_robust.protocol.describe import (
 )
 from flwr_robust.protocol.totals import Sums
 from flwr_robust.protocol.wire import pack
-from flwr_robust.schema import Array, Schema, count_scales
+from flwr_robust.schema import Schema, count_scales
 from flwr_robust.stats import scales
 
 _PIXELS = 256
@@ -77,11 +78,14 @@ def survey(request: Survey, data: NodeData) -> Sums:
     rows, width = histograms.shape
     for inputs in sample.batches():
         values = _values(inputs).reshape(len(inputs), rows, -1)
-        cells = scales.bins(np.nan_to_num(values)) + width * np.arange(rows)[:, None]
-        # A wide row is mostly zeros, which tell nothing of its scale.
-        counted = ((values != 0) | (rows == count_scales(request.shape))) & ~np.isnan(values)
-        shares = counted / np.maximum(counted.sum(axis=2, keepdims=True), 1)
-        histograms += np.bincount(cells.ravel(), shares.ravel(), rows * width).reshape(rows, width)
+        xp, filled = library(values), values == values
+        starts = to_device(width * np.arange(rows)[:, None], device_of(values))
+        cells = scales.bins(xp.where(filled, values, 0)) + starts
+        if rows < count_scales(request.shape):  # a wide row's many zeros tell nothing of its scale
+            filled &= values != 0
+        shares = like(filled, values) / filled.sum(axis=2, keepdims=True).clip(min=1)
+        counts = xp.bincount(cells.reshape(-1), shares.reshape(-1), rows * width)
+        histograms += to_numpy(counts).reshape(rows, width)
     holders = np.zeros(SKETCH)
     holders[buckets(data.held_labels())] = 1
     return Sums({"histograms": sample.weight(request.cap) * histograms, "holders": holders})
@@ -91,24 +95,26 @@ def refine(request: Refine, data: NodeData) -> Sums:
     sample, rough = _sample(data, request.rough.layout), request.rough
     weight = MOMENT_WEIGHT * sample.weight(request.cap)
 
-    def standardised() -> Iterator[Array]:
-        for inputs in sample.batches():
-            values = ((_values(inputs) - rough.centre) / rough.scale).clip(
-                -scales.CLIP, scales.CLIP
-            )
-            yield values.reshape(len(inputs), -1, count_scales(rough.shape))
+    def standardised() -> Iterator[Values]:
+        for values in map(_values, sample.batches()):
+            values = (values - like(rough.centre, values)) / like(rough.scale, values)
+            clipped = values.clip(-scales.CLIP, scales.CLIP)
+            yield clipped.reshape(len(values), -1, count_scales(rough.shape))
 
     # A gap takes the node's own mean, and a column that is all gaps adds nothing.
     sums, filled = np.zeros((2, len(rough.scale)))
     for means in (values.mean(axis=1) for values in standardised()):
-        sums, filled = sums + np.nansum(means, axis=0), filled + (~np.isnan(means)).sum(axis=0)
-    own = sums / np.maximum(filled, 1)
-    whole = (np.where(np.isnan(values), own, values) for values in standardised())
-    moments = sum(scales.moments(values, own).mean(axis=2).sum(axis=0) for values in whole)
+        sums += to_numpy(library(means).nansum(means, axis=0))
+        filled += to_numpy((means == means).sum(axis=0))
+    moments = np.zeros(request.shapes["moments"])
+    for values in standardised():
+        own = like(sums / np.maximum(filled, 1), values)
+        whole = library(values).where(values == values, values, own)
+        moments += to_numpy(scales.moments(whole, own).mean(axis=2).sum(axis=0))
     count = weight * len(sample) * (filled > 0 if request.lacking else np.ones(1))
     held = data.held_labels()
     labels = tuple(compress(held, map(all, request.common[buckets(held)])))
-    return Sums({"moments": weight * np.asarray(moments), "count": count}, labels=labels)
+    return Sums({"moments": weight * moments, "count": count}, labels=labels)
 
 
 def require_fit(schema: Schema, data: NodeData, node: Node) -> None:
@@ -124,9 +130,10 @@ def _sample(data: NodeData, layout: Layout) -> Sample:
     return Sample.of(partial(data.raw, layout)).distinct().blocks()[0]
 
 
-def _values(inputs: Array) -> Array:
+def _values(inputs: Values) -> Values:
     """Return a table's rows, or some of each image's values, evenly spread."""
     flat = inputs.reshape(len(inputs), -1)
     if inputs.ndim > 2 and flat.shape[1] > _PIXELS:
-        flat = flat[:, (np.arange(_PIXELS) * (5**0.5 - 1) / 2 % 1 * flat.shape[1]).astype(int)]
-    return flat.astype(float)
+        places = np.arange(_PIXELS) * (5**0.5 - 1) / 2 % 1 * flat.shape[1]  # by the golden ratio
+        flat = flat[:, to_device(places.astype(int), device_of(flat))]
+    return as_type(flat, "float64")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from flwr_robust.client.node import Node
-from flwr_robust.data.arrays import Device, is_tensor, to_numpy
+from flwr_robust.data.arrays import Device, is_tensor, on_gpu, to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.inputs import Kind
 from flwr_robust.data.node_data import NodeData, node_device, pick_device
@@ -43,8 +43,8 @@ def keep(data: NodeData, node: Node) -> NodeData:
 
     description = data.describe(copy)
     if size <= LIMIT:
-        on_gpu = data.device is not None and data.device.type != "cpu"
-        kept = {"description": description, "dropped": data.dropped, "on_gpu": on_gpu}
+        has_gpu = data.device is not None and data.device.type != "cpu"
+        kept = {"description": description, "dropped": data.dropped, "has_gpu": has_gpu}
         packed = pack(kept | {"parts": parts})
         node.memory.update({_PREFIX + key: value for key, value in packed.items()})
     return replace(data, description=description)
@@ -60,7 +60,7 @@ def recall(node: Node, options: ClientOptions, schema: Schema | None) -> NodeDat
     if schema and description.embedding and {*description.labels} - ({*schema.labels} - {BLANK}):
         return None  # `features` would get smaller batches, and may round them differently
     # It may have been `data` that imported torch, and so found the GPU.
-    device = pick_device(options.device) if kept["on_gpu"] else node_device(options.device)
+    device = pick_device(options.device) if kept["has_gpu"] else node_device(options.device)
     return _Kept(
         [_batch(part, device, description.layout) for part in kept["parts"]],
         device,
@@ -125,6 +125,7 @@ def _part(batch: Batch) -> dict[str, Any]:
         "inputs": values.transpose(axes).copy(),
         "axes": np.argsort(axes).tolist(),
         "is_tensor": is_tensor(batch.inputs),
+        "on_gpu": on_gpu(batch.inputs),
     }
 
 
@@ -132,4 +133,5 @@ def _batch(part: dict[str, Any], device: Device, layout: Layout) -> Batch:
     inputs = part["inputs"].transpose(part["axes"])
     if part["is_tensor"] and device:
         inputs = sys.modules["torch"].from_numpy(inputs.copy("K"))
+        inputs = inputs.to(device) if part["on_gpu"] else inputs
     return Batch(part["positions"], inputs, part["labels"], part["labels"], {}, layout=layout)

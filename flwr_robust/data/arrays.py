@@ -49,6 +49,15 @@ def to_numpy(values: Values) -> Array:
     return np.asarray((values.float() if unknown_to_numpy else values).detach().cpu().numpy())
 
 
+def on_gpu(values: Values) -> bool:
+    return is_tensor(values) and values.device.type != "cpu"
+
+
+def tensor_only_on_gpu(values: Values) -> Values:
+    """Leave values on their GPU. On a CPU, NumPy has less overhead than torch."""
+    return values.detach() if on_gpu(values) else to_numpy(values)
+
+
 def to_device(values: Values, device: Device) -> Values:
     if device is None:
         return to_numpy(values)
@@ -71,6 +80,10 @@ def like(array: Values, values: Values) -> Values:
     if not is_tensor(values):
         return to_numpy(array).astype(values.dtype, copy=False)
     return to_device(array, values.device).to(values.dtype)
+
+
+def empty_like(values: Values, shape: tuple[int, ...]) -> Values:
+    return values.new_empty(shape) if is_tensor(values) else np.empty(shape, values.dtype)
 
 
 def take(values: Values, rows: Array) -> Values:
@@ -129,8 +142,7 @@ def stretch(values: Values, shape: Sequence[int]) -> Values:
 
 def cached_parts(values: Values) -> Iterator[slice]:
     """Yield slices of samples that fit in a CPU's cache, where arithmetic is twice as fast."""
-    on_gpu = is_tensor(values) and values.device.type != "cpu"
-    step = len(values) if on_gpu else _CACHED_VALUES // math.prod(values.shape[1:])
+    step = len(values) if on_gpu(values) else _CACHED_VALUES // math.prod(values.shape[1:])
     return (slice(start, start + max(step, 1)) for start in range(0, len(values), max(step, 1)))
 
 

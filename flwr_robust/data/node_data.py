@@ -19,8 +19,8 @@ from flwr_robust.data.arrays import (
     channels_first,
     device_of,
     library,
+    tensor_only_on_gpu,
     to_device,
-    to_numpy,
 )
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.embedding import Embedding
@@ -117,12 +117,13 @@ class NodeData:
         others = sum(n for k, n in counts.items() if schema.class_of(k) < 0 and not is_marker(k))
         return 1 - listed / max(listed + others, 1)
 
-    def raw(self, layout: Layout) -> Iterator[tuple[Array, Array, Array]]:
+    def raw(self, layout: Layout) -> Iterator[tuple[Array, Values, Array]]:
         """Yield positions, unscaled inputs and a number for each label, before any schema."""
         numbers: dict[str, int] = {}
         for batch in self._shown():
             labels = [numbers.setdefault(label, len(numbers)) for label in batch.labels]
-            yield batch.positions, to_numpy(self._arranged(batch, layout)), np.array(labels)
+            inputs = tensor_only_on_gpu(self._arranged(batch, layout))
+            yield batch.positions, inputs, np.array(labels)
 
     def held_labels(self) -> list[str]:
         return sorted(self._label_counts)
@@ -300,8 +301,9 @@ def _by_shape(batch: Batch) -> Iterator[Batch]:
 def standardise(inputs: Values, schema: Schema) -> Values:
     """Scale and clip a batch by the schema, fill its gaps, and put images' channels first."""
     if inputs.ndim > 2:
-        images = (as_type(inputs, "float32") - schema.centre.item()) / schema.scale.item()
-        return channels_first(images.clip(-CLIP, CLIP))
+        images = as_type(inputs, "float32") - schema.centre.item()
+        images /= schema.scale.item()
+        return channels_first(library(images).clip(images, -CLIP, CLIP, out=images))
     xp, width = library(inputs), len(schema.scale)
     centre, scale = (to_device(array, device_of(inputs)) for array in (schema.centre, schema.scale))
     # In double precision, since a column's offset can dwarf its spread.
@@ -309,7 +311,8 @@ def standardise(inputs: Values, schema: Schema) -> Values:
     if inputs.shape[1] > width:
         rows = xp.concatenate([rows, as_type(inputs[:, width:], "float64")], axis=1)
     rows = as_type(rows.clip(-CLIP, CLIP), "float32")
-    return xp.nan_to_num(rows, nan=GAP) if (rows != rows).any() else rows
+    rows[rows != rows] = GAP
+    return rows
 
 
 def _own_scale(values: Values) -> Values:

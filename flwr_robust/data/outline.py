@@ -2,11 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import cached_parts, to_numpy
+from flwr_robust.data.arrays import (
+    Values,
+    as_type,
+    cached_parts,
+    library,
+    like,
+    tensor_only_on_gpu,
+    to_numpy,
+)
 from flwr_robust.data.batch import Batch
 from flwr_robust.errors import DataError, UnfitDataError
 from flwr_robust.labels import MAX_LABELS
@@ -44,25 +51,17 @@ def describe(batches: Iterable[Batch], embedding: str) -> Description:
         if len(counts) > MAX_LABELS:
             raise DataError(f"the labels are absurd: there are over {MAX_LABELS:,} classes")
 
-        numbers = to_numpy(inputs)[:, : len(layout.columns) or None]
+        numbers = tensor_only_on_gpu(inputs)[:, : len(layout.columns) or None]
         for part in cached_parts(numbers):
-            positions = batch.positions[part]
-            values = numbers[part].astype(float).reshape(-1, count_scales(shape, layout))
-            held: Any = len(values)
-            if batch.gappy and (gaps := np.isnan(values)).any():
-                values[gaps], held = 0, held - gaps.sum(axis=0)
-            else:
-                gaps = None
-            sizes = np.abs(values).reshape(len(positions), -1, values.shape[1]).max(axis=1)
-            _check_sizes(sizes.max(axis=1), positions)
-            peaks = np.where(sizes.max(axis=0) > largest, positions[sizes.argmax(axis=0)], peaks)
-            largest = np.maximum(largest, sizes.max(axis=0))
+            positions, columns = batch.positions[part], count_scales(shape, layout)
+            values = as_type(numbers[part], "float64").reshape(len(positions), -1, columns)
+            held, own, own_squares, sizes, rows = _summary(values, positions, gappy=batch.gappy)
+            peaks = np.where(sizes > largest, positions[rows], peaks)
+            largest = np.maximum(largest, sizes)
             # Chan's update, which stays accurate where the mean dwarfs the spread.
-            own, total = values.sum(axis=0) / np.maximum(held, 1), seen + held
-            deviations = values - own if gaps is None else np.where(gaps, 0, values - own)
-            shift, share = own - mean, held / np.maximum(total, 1)
-            squares = squares + (deviations**2).sum(axis=0) + shift**2 * seen * share
-            mean, seen = mean + shift * share, total
+            shift, share = own - mean, held / np.maximum(seen + held, 1)
+            squares = squares + own_squares + shift**2 * seen * share
+            mean, seen = mean + shift * share, seen + held
 
     assert shape is not None
     if not seen.any():
@@ -85,6 +84,24 @@ def describe(batches: Iterable[Batch], embedding: str) -> Description:
         peaks=tuple(peaks.tolist()),
         layout=layout,
     )
+
+
+def _summary(values: Values, positions: Array, *, gappy: bool) -> list[Array]:
+    """Return each column's count, mean, sum of squares, largest size and the row that has it.
+
+    The values are by record, pixel and column. If they are `gappy`, NaN is a gap and no fault.
+    """
+    xp, held = library(values), np.full(values.shape[2], values.shape[0] * values.shape[1])
+    if gappy:
+        gaps = values != values
+        values, held = xp.where(gaps, 0, values), held - to_numpy(gaps.sum(axis=(0, 1)))
+    sizes = xp.amax(abs(values), axis=1)
+    if not (largest := to_numpy(xp.amax(sizes, axis=0))).max() <= MAX_MAGNITUDE:
+        _check_sizes(to_numpy(xp.amax(sizes, axis=1)), positions)
+    mean = values.sum(axis=(0, 1)) / like(np.maximum(held, 1), values)
+    deviations = xp.where(gaps, 0, values - mean) if gappy else values - mean
+    squares = xp.einsum("rpc,rpc->c", deviations, deviations)
+    return [held, to_numpy(mean), to_numpy(squares), largest, to_numpy(sizes.argmax(axis=0))]
 
 
 def _check_sizes(sizes: Array, positions: Array) -> None:

@@ -13,7 +13,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, as_type, device_of, library, to_device, to_numpy
+from flwr_robust.data.arrays import (
+    Values,
+    as_type,
+    cached_parts,
+    device_of,
+    empty_like,
+    is_tensor,
+    library,
+    take,
+    to_device,
+    to_numpy,
+)
 from flwr_robust.errors import SetupError
 from flwr_robust.schema import Array
 
@@ -85,13 +96,18 @@ class Sample:
             if last - first == len(inputs):
                 yield inputs
             elif last > first:
-                yield inputs[(self.rows[first:last] - start).tolist()]
+                yield take(inputs, self.rows[first:last] - start)
             start += len(inputs)
 
     def view(self, features: Callable[[Values], Values]) -> Values:
         """Return a row of `features` for each record, on the inputs' device."""
-        parts = [features(inputs) for inputs in self.batches()]
-        return library(parts[0]).concatenate(parts)
+        rows, start = None, 0
+        for inputs in self.batches():
+            for part in (features(inputs[some]) for some in cached_parts(inputs)):
+                if rows is None:
+                    rows = empty_like(part, (len(self), *part.shape[1:]))
+                rows[start : (start := start + len(part))] = part
+        return rows
 
     def distinct(self) -> Sample:
         """Return the records without their copies, since noise hides only one of each.
@@ -133,9 +149,12 @@ def _repeatable(read: Callable[[], Parts]) -> Parts:
 
 def _digests(inputs: Values) -> Array:
     """A whole number for each input, the same on any device and in any batch."""
-    xp, flat = library(inputs), as_type(inputs.reshape(len(inputs), -1), "float32") + 0.0
-    bits = as_type(flat.view(xp.int32), "int64")
-    return to_numpy((bits * to_device(_multipliers(flat.shape[1]), device_of(inputs))).sum(axis=1))
+    xp, flat = library(inputs), inputs.reshape(len(inputs), -1)
+    multipliers, digests = to_device(_multipliers(flat.shape[1]), device_of(inputs)), []
+    for part in cached_parts(flat):
+        bits = as_type((as_type(flat[part], "float32") + 0.0).view(xp.int32), "int64")  # -0 is 0
+        digests.append((bits * multipliers).sum(axis=1) if is_tensor(bits) else bits @ multipliers)
+    return to_numpy(xp.concatenate(digests))
 
 
 @lru_cache(maxsize=4)

@@ -74,12 +74,14 @@ def mask(values: Array, secret: bytes, cohort: Cohort) -> Array:
     words[:-1] = np.rint(values / STEP).clip(-limit, limit).astype(np.int32).view(np.uint32)
     words[-1] = _check_value(words[:-1])
     place, zeros = cohort.ring.index(public_key(secret)), bytes(words.nbytes)
+    stream = np.empty(len(words) + 4, "<u4")  # the cipher asks for a block to spare
     for other in cohort.neighbours(place):
         # Two keys can give one shared secret, so a mask also depends on whose it is (RFC 7748).
         pair = " ".join(cohort.ring[each] for each in sorted((place, other)))
         key = derive(_shared(secret, cohort.ring[other]), f"mask {cohort.nonce} {pair}")
-        stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(zeros)
-        (np.add if place < other else np.subtract)(words, np.frombuffer(stream, "<u4"), out=words)
+        cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        cipher.update_into(zeros, stream.data.cast("B"))
+        (np.add if place < other else np.subtract)(words, stream[: len(words)], out=words)
     return words
 
 
@@ -109,11 +111,11 @@ def _private_key(secret: bytes) -> X25519PrivateKey:
     return X25519PrivateKey.from_private_bytes(derive(secret, "key"))
 
 
+@lru_cache(maxsize=16 * MOST)
 def _shared(secret: bytes, key: str) -> bytes:
     return _private_key(secret).exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(key)))
 
 
 def _check_value(words: Array) -> int:
     """A weighted sum modulo 2^32, so that the parts' check values add up to the total's."""
-    weights = np.arange(1, 2 * len(words), 2, dtype=np.uint32)
-    return int((words * weights).sum(dtype=np.uint32))
+    return int(np.einsum("i,i", words, np.arange(1, 2 * len(words), 2, dtype=np.uint32)))

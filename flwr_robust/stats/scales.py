@@ -6,6 +6,7 @@ that those have standardised and clipped then give good ones.
 
 import numpy as np
 
+from flwr_robust.data.arrays import Values, as_type, library
 from flwr_robust.schema import MAX_MAGNITUDE, Array
 
 _LOWEST, _HIGHEST = -40, 100
@@ -19,10 +20,11 @@ UNKNOWN = MAX_MAGNITUDE
 """The scale of a column that too few records fill. It standardises every value to zero."""
 
 
-def bins(values: Array) -> Array:
+def bins(values: Values) -> Values:
     """Return each value's index in `CENTRES`."""
-    octave = np.frexp(values)[1].clip(_LOWEST, _HIGHEST) - _LOWEST
-    return np.asarray(len(_OCTAVES) + np.sign(values).astype(int) * octave)
+    xp = library(values)
+    octave = xp.frexp(values)[1].clip(_LOWEST, _HIGHEST) - _LOWEST
+    return len(_OCTAVES) + as_type(xp.sign(values), "int64") * octave
 
 
 def rough_scales(histograms: Array, noise: float) -> tuple[Array, Array]:
@@ -43,10 +45,11 @@ def rough_scales(histograms: Array, noise: float) -> tuple[Array, Array]:
     return centre, np.where(counts.any(axis=1), np.minimum(scale, UNKNOWN), UNKNOWN)
 
 
-def moments(rough: Array, own_mean: Array) -> Array:
+def moments(rough: Values, own_mean: Values) -> Values:
     """Return what roughly standardised values add to `fine_scales`, along a new second axis."""
     values = rough.clip(-CLIP, CLIP)
-    return np.stack([values, np.abs(values - own_mean).clip(max=CLIP), values**2 / CLIP], axis=1)
+    distances = abs(values - own_mean).clip(max=CLIP)
+    return library(values).stack([values, distances, values**2 / CLIP], axis=1)
 
 
 def fine_scales(

@@ -23,6 +23,14 @@ def pretend_gpu():
         yield mode.seen
 
 
+class Seen(Counter):
+    """The operations by name. `copied` has the shape of each tensor that came back to the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.copied = []
+
+
 class _OnDevice(torch.Tensor):
     @staticmethod
     def __new__(cls, held):
@@ -38,7 +46,7 @@ class _OnDevice(torch.Tensor):
         raise RuntimeError("a tensor outlived its device")
 
     def tolist(self):
-        return self.held.tolist()
+        return self.cpu().tolist()
 
 
 class _Constructors(TorchFunctionMode):
@@ -58,7 +66,7 @@ class _Constructors(TorchFunctionMode):
 class _Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.seen = Counter()
+        self.seen = Seen()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -75,7 +83,10 @@ class _Operations(TorchDispatchMode):
         self.seen[operation.overloadpacket.__name__] += 1
         plain_args, plain_kwargs = tree_map_only(_OnDevice, lambda t: t.held, (args, kwargs))
         result = operation(*plain_args, **plain_kwargs | ({"device": "cpu"} if target else {}))
+        if operation is aten.copy_.default and not isinstance(args[0], _OnDevice):
+            target = args[0].device
         if target not in (None, DEVICE):
+            self.seen.copied.append(tuple(result.shape))
             return result
         result = tree_map_only(torch.Tensor, _OnDevice, result)
         return return_and_correct_aliasing(operation, args, kwargs, result)
