@@ -27,6 +27,7 @@ from flwr_robust.harness.clients import (
     trained_reply,
 )
 from flwr_robust.harness.engines.node import BatchingApp, Call
+from flwr_robust.harness.models import Classifier
 from flwr_robust.harness.training import Loss
 from flwr_robust.methods.trained.answers import REQUESTS, answer_together
 from flwr_robust.protocol.messages import reply_message, request_payload
@@ -123,7 +124,8 @@ def train(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
     batches = [torch.stack(step) + starts for step in steps]
     config = config_of(first)
     rate = cast(float, config["learning-rate"])
-    stacked = train_together(model, x, y, batches, learning_rate=rate, loss=loss_for(config))
+    train_all = train_mlps if clients.settings.model == "mlp" else train_together
+    stacked = train_all(model, x, y, batches, learning_rate=rate, loss=loss_for(config))
     bodies = {name: stacked[f"body.{name}"].cpu() for name in clients.loader.state}
     return [
         trained_reply(message, {name: stack[i] for name, stack in bodies.items()}, sizes[i])
@@ -161,4 +163,35 @@ def train_together(
             name: parameter.detach().sub(gradient, alpha=learning_rate)
             for name, parameter, gradient in zip(state, parameters, gradients, strict=True)
         }
+    return state
+
+
+def train_mlps(
+    model: Classifier,
+    x: Tensor,
+    y: Tensor,
+    batches: Sequence[Tensor],
+    *,
+    learning_rate: float,
+    loss: Loss,
+) -> dict[str, Tensor]:
+    """Do what `train_together` does, three times as fast, for the built-in `mlp`.
+
+    A layer z = a W' + b has the gradient d' a, where d = dL/dz, so a step is the one fused product
+    W - rate d' a. Until the first step, all clients share W and their samples pass as one batch.
+    """
+    layers = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    state = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    for batch in batches:
+        a, inputs, outputs = model.standardised(x[batch]).flatten(2), [], []
+        for name in layers:
+            z = a @ state[f"{name}.weight"].mT + state[f"{name}.bias"].unsqueeze(-2)
+            inputs.append(a.detach())
+            outputs.append(z.requires_grad_())
+            a = z.relu()
+        error = len(batch) * loss(outputs[-1].flatten(0, 1), y[batch].flatten())
+        for name, a, d in zip(layers, inputs, torch.autograd.grad(error, outputs), strict=True):
+            weight, bias = f"{name}.weight", f"{name}.bias"
+            state[weight] = state[weight].baddbmm(d.mT, a, alpha=-learning_rate)
+            state[bias] = state[bias].sub(d.sum(dim=1), alpha=learning_rate)
     return state

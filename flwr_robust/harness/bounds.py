@@ -7,9 +7,6 @@ They take the number of parameters for the VC dimension, and assume more samples
 
 from math import log, sqrt
 
-from scipy.optimize import brentq
-from scipy.special import betaln
-
 from flwr_robust.harness.federation import Federation
 
 
@@ -31,6 +28,9 @@ def lower_bound(*, alpha: float, samples: int, gamma: float | None = None) -> fl
     from_sampling = odds / (2 * sqrt(samples))
     if gamma is None or alpha == 0:
         return from_sampling
+
+    from scipy.optimize import brentq  # slow to import, and only label skew needs it
+    from scipy.special import betaln
 
     # S_1 holds the shifts whose Beta ratio is at least this. The proof needs ">=" for "<=".
     def slack(shift: float) -> float:

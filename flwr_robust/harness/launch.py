@@ -16,7 +16,6 @@ from flwr_robust.harness.results import Result
 from flwr_robust.harness.samples import is_text
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import Progress, Simulation, quietly
-from flwr_robust.offline.screen import check_task
 from flwr_robust.server.transport import check_size
 
 _GPU_SHARE = 0.25
@@ -52,6 +51,8 @@ def prepare(settings: Settings, runtime: Runtime) -> Federation:
     if method and settings.features:
         check_features(settings.features, None if is_text(dataset.train_x) else dataset.shape)
     if dataset.target_units and method:
+        from flwr_robust.offline.screen import check_task  # its file readers are slow to import
+
         check_task("regression", method, settings.screen_epsilon)
     if dataset.target_units and settings.defense in ("lfighter", "sce"):
         raise SettingsError(f"{settings.defense} needs classes. Choose another defense.")

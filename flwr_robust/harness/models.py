@@ -33,8 +33,11 @@ class Classifier(nn.Module):
         for name, values in zip(("mean", "scale"), _standardisation(samples), strict=True):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
+    def standardised(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.scale
+
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.body((x - self.mean) / self.scale)
+        logits: Tensor = self.body(self.standardised(x))
         return logits
 
 

@@ -6,14 +6,15 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from torch import nn
 
-from flwr_robust.harness.batching import batched
+from flwr_robust.harness.batching import batched, train_mlps, train_together
 from flwr_robust.harness.clients import SimulatedClients, client_app
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
+from flwr_robust.harness.models import Classifier, mlp
 from flwr_robust.harness.records import Loader, to_record
 from flwr_robust.harness.settings import Runtime, Settings
-from flwr_robust.harness.training import draw_epochs
+from flwr_robust.harness.training import draw_epochs, usual_loss
 from flwr_robust.methods.trained.messages import Differentiate, Discriminator, Evaluate
 from flwr_robust.protocol.messages import reply_payload, request_messages
 from flwr_robust.protocol.wire import Release, decode, encode
@@ -47,6 +48,7 @@ def training(config, **options):
 @pytest.mark.parametrize(
     ("config", "options"),
     [
+        ({}, {}),
         ({}, {"local_steps": 3}),
         ({"sce-forward": 0.1, "sce-reverse": 1.0}, {"local_steps": 3}),
         ({}, {"local_epochs": 2, "unequal": False}),
@@ -62,6 +64,19 @@ def test_training_together_equals_training_alone(config, options):
         for name, array in alone.content["arrays"].items():
             found = together.content["arrays"][name].numpy()
             np.testing.assert_allclose(found, array.numpy(), atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("hidden", "outputs"), [([], 3), ([7, 5], 3), ([7], 1)])
+def test_the_shortcut_for_mlps_equals_the_general_way(hidden, outputs):
+    torch.manual_seed(0)
+    x, batches = torch.randn(24, 6), [torch.randperm(24).view(4, 6) for _ in range(2)]
+    y = torch.randint(outputs, (24,)) if outputs > 1 else torch.randn(24)
+    model = Classifier(mlp((6,), outputs, hidden), x.numpy())
+    quick, general = (
+        train(model, x, y, batches, learning_rate=0.1, loss=usual_loss)
+        for train in (train_mlps, train_together)
+    )
+    torch.testing.assert_close(quick, general)
 
 
 def test_a_local_epoch_sees_every_sample_once_in_even_batches():

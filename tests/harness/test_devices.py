@@ -51,7 +51,7 @@ def test_a_device_does_the_work_and_gives_the_cpus_result(
         operations.clear()
         arrays = on_device.train(verdict).arrays
         assert operations[trains]
-        assert bool(operations["bmm"]) == together
+        assert bool(operations["bmm"] or operations["baddbmm"]) == together
     assert "raised" not in caplog.text
 
     # Rounding can flip an eigenvector, along which the same noise then acts the other way.
