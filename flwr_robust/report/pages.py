@@ -22,11 +22,11 @@ _VERDICT = "verdict.json"
 def write_report(path: Path, out: Path | None = None) -> Path:
     """Write the page for a verdict's file, or a run's, a sweep's or a checkpoint's folder.
 
-    A folder's own report.html is replaced only by the page of all that the folder holds.
+    If `out` is a folder, its report.html is never replaced by a page that shows less.
     """
     folder = _folder(path)
     out = out or folder
-    if out.is_dir():
+    if chooses_name := out.is_dir():
         is_other = not _is_whole(path) and path.name != _VERDICT and (out / _VERDICT).exists()
         out /= f"report-{path.stem}.html" if is_other else "report.html"
     if path.name == _VERDICT and out.resolve() == (folder / "report.html").resolve():
@@ -35,12 +35,14 @@ def write_report(path: Path, out: Path | None = None) -> Path:
         page = render("sweep.html", title=folder.resolve().name, sweep=Sweep.load(folder))
         return write_page(page, out)
     file, verdict, history = _load(path)
-    # What another command has left in the folder is not of this verdict.
+    # `screen` and `simulate` may share a folder, so read only the files of the verdict's command.
     evidence, run = None, None
     if _is_whole(path) and _is_of_files(verdict):
         evidence = SavedEvidence.load(folder, verdict)
     elif _is_whole(path) and (folder / "result.json").exists():
         run = Run.load(folder / "result.json")
+    if chooses_name and _is_of_files(verdict) and not evidence and _shows_evidence(out):
+        out = out.with_name("report-verdict.html")
     page = verdict_page(
         verdict,
         title=folder.resolve().name if _is_whole(path) else path.name,
@@ -134,6 +136,12 @@ def verdict_page(
         moments=timeline.moments(history or ()),
         damaged=history.damaged if history else 0,
     )
+
+
+def _shows_evidence(page: Path) -> bool:
+    """Whether a page holds samples or notes, of which release 0.2.0 kept no other copy."""
+    sections = b'<section id="suspects">', b'<section id="notes">'
+    return page.is_file() and any(section in page.read_bytes() for section in sections)
 
 
 def _is_of_files(verdict: Verdict) -> bool:

@@ -95,6 +95,17 @@ def test_another_verdicts_page_does_not_replace_a_folders_report(run, tmp_path):
     assert run("report", tmp_path / "march.json") == (0, f"Saved {tmp_path}/report-march.html\n")
 
 
+@pytest.mark.parametrize("section", ["suspects", "notes"])
+def test_a_page_that_holds_the_only_copy_of_its_samples_is_not_replaced(run, tmp_path, section):
+    """Release 0.2.0 wrote no evidence.json."""
+    verdict(client("a", 0.1, id="a")).save(tmp_path / "verdict.json")
+    (tmp_path / "report.html").write_text(old := f'<section id="{section}">...</section>')
+    for source in tmp_path, tmp_path / "verdict.json":
+        assert run("report", source) == (0, f"Saved {tmp_path}/report-verdict.html\n")
+    assert (tmp_path / "report.html").read_text() == old
+    assert read(tmp_path / "report-verdict.html").select("#clients")
+
+
 def test_damaged_evidence_is_named_and_that_of_another_screening_is_not_shown(run, tmp_path):
     verdict(client("a", 0.1, id="a")).save(tmp_path / "verdict.json")
     Evidence(notes=["Stale."], counts={"a": 9}, exhibits={}, triggers={}).save(tmp_path)
