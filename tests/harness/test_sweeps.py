@@ -3,18 +3,22 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 from flwr_robust.errors import SettingsError
+from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.launch import simulate
+from flwr_robust.harness.samples import Dataset
 from flwr_robust.harness.settings import Runtime, Settings
-from flwr_robust.harness.simulation import Simulation
+from flwr_robust.harness.simulation import Screening, Simulation, given_verdict
 from flwr_robust.harness.sweeps import tables
 from flwr_robust.harness.sweeps.experiment import Experiment
 from flwr_robust.harness.sweeps.outputs import run_experiment
-from flwr_robust.harness.sweeps.runner import run_sweep
+from flwr_robust.harness.sweeps.runner import run_sweep, trusted_data_digest
+from flwr_robust.harness.traffic import Traffic
 
 CONFIGS = sorted((Path(__file__).parents[2] / "simulations/experiments").glob("*.toml"))
 SMALL = {"clients": 20, "rounds": 2, "width": 16}
@@ -64,6 +68,19 @@ def test_runs_share_verdicts_and_models_without_changing_results(tmp_path, calls
     assert calls["screen", "linear"] == 2
     assert [calls["train", name] for name in ("oracle", "linear", "none")] == [2, 0, 4]
     assert measures[-2] == simulate(plans[-2]).measures
+
+
+def test_stored_work_on_texts_is_found_by_their_words_and_not_their_addresses():
+    settings = Settings(clients=3, samples=2, attack="none", defense="none")
+
+    def digest(texts):
+        labels = np.arange(6) % 2
+        federation = Federation(settings, Dataset(texts, labels, texts, labels))
+        verdict = given_verdict(settings, federation, range(3))
+        return trusted_data_digest(federation, Screening(verdict, Traffic()))
+
+    first, same, other = (np.array([f"{w} {n}" for n in range(6)], object) for w in "aab")
+    assert digest(first) == digest(same) != digest(other)
 
 
 def test_one_command_runs_several_configs_and_they_share_their_work(tmp_path, calls, run):

@@ -16,6 +16,7 @@ from flwr_robust.harness import defenses
 from flwr_robust.harness.federation import Federation, FederationSettings
 from flwr_robust.harness.launch import kept_warm, launched, prepare
 from flwr_robust.harness.results import FORMAT_VERSION, Measures, write_json
+from flwr_robust.harness.samples import as_numbers
 from flwr_robust.harness.settings import Runtime, Settings
 from flwr_robust.harness.simulation import Progress, Screening, Training, quietly
 from flwr_robust.harness.traffic import Traffic
@@ -85,7 +86,8 @@ def trusted_data_digest(federation: Federation, screening: Screening) -> str:
     for client, weight in trusted:
         dropped = [*screening.dropped.get(client, ())]
         x, y = (np.delete(part, dropped, axis=0) for part in federation[client][:2])
-        digest.update(f"{client} {weight:.12g}".encode() + x.tobytes() + y.tobytes())
+        # An array of texts holds only their addresses, so hash what the model is given.
+        digest.update(f"{client} {weight:.12g}".encode() + as_numbers(x).tobytes() + y.tobytes())
     return digest.hexdigest()
 
 
