@@ -1,7 +1,5 @@
 """The defences that screening is compared with. Each wraps a Flower strategy, FedAvg by default.
 
-strategy = MultiKrum(FedAvg(fraction_train=0.2), alpha=0.2)
-
 Flower's own `FedMedian` and `FedTrimmedAvg` complete the set.
 """
 

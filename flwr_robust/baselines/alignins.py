@@ -10,9 +10,20 @@ _IMPORTANT = 0.3  # the share of an update's coordinates whose signs are inspect
 
 
 class AlignIns(Stepping):
-    """Averages the updates that are aligned as most are, clipped to their median norm.
+    """Averages the updates of usual direction, clipped to their median norm (Xu et al., 2025).
 
-    An update is kept if both its alignments are within `radius` deviations of the median.
+    An update has two scores: its cosine with the model, and the share of its largest coordinates
+    that have the majority's sign.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        radius: An update is kept if both scores are within this many standard deviations of the
+            median.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import AlignIns
+        >>> strategy = AlignIns(FedAvg(fraction_train=0.2), radius=1.0)
     """
 
     def __init__(self, strategy: Strategy | None = None, *, radius: float = 1.0) -> None:

@@ -52,11 +52,11 @@ class Delegating(Strategy):
 
 
 class _Vetting(Delegating):
-    """Turns replies whose arrays are misshapen or not finite into errors, and treats the rest."""
+    """Turns replies with misshapen or non-finite arrays into errors, so that no rule sees them."""
 
     @abstractmethod
     def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
-        """The replies to hand on. `updates[key][i]` is reply i's change to that array."""
+        """Return the replies for the inner strategy. `updates[key][i]` is reply i's change."""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -88,11 +88,15 @@ class _Vetting(Delegating):
 
 
 class Reweighting(_Vetting):
-    """Gives the inner strategy the replies that `weigh` keeps, with its weights as their counts."""
+    """A rule that weights the clients. The inner strategy then takes their weighted average."""
 
     @abstractmethod
     def weigh(self, updates: list[Floats]) -> Floats:
-        """One weight a client. `updates[k][i]` is client i's change to the model's array k."""
+        """Return a weight for each client.
+
+        Args:
+            updates: `updates[k][i]` is client i's change to the model's array k.
+        """
 
     def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
         for reply, weight in zip(replies, self.weigh([*updates.values()]), strict=True):
@@ -103,11 +107,16 @@ class Reweighting(_Vetting):
 
 
 class Stepping(_Vetting):
-    """Gives the inner strategy replies that all hold the model to which `step` leads."""
+    """A rule that computes the next model itself, and puts it in every reply that it passes on."""
 
     @abstractmethod
     def step(self, updates: Floats, model: Floats) -> Floats:
-        """The change to the flattened model, given a row of changes for each client."""
+        """Return the change to make to the model.
+
+        Args:
+            updates: A row for each client, with its change to the flattened model.
+            model: The flattened model that the clients were sent.
+        """
 
     def _treat(self, replies: list[Message], updates: dict[str, Floats]) -> Iterable[Message]:
         model = np.concatenate([view(self._model[key]).ravel() for key in updates], dtype=float)
@@ -140,7 +149,7 @@ def gram(updates: list[Floats]) -> Floats:
 
 
 def checked_alpha(alpha: float) -> float:
-    """The share of poisoned clients to allow for, which must leave an honest majority."""
+    """Return `alpha`, or raise if that share of poisoned clients leaves no honest majority."""
     if not 0 <= alpha < 0.5:
         raise SettingsError(f"alpha must be at least 0 and below 0.5, not {alpha}.")
     return alpha

@@ -11,9 +11,19 @@ from flwr_robust.errors import SettingsError
 
 
 class Bucketing(Delegating):
-    """Shuffles each round's replies, and hands the inner strategy the means of `size` of them.
+    """Averages replies in random groups, before another rule (Karimireddy et al., 2022).
 
-    Up to `size` times as many buckets as clients are poisoned, so scale the inner rule's alpha.
+    One poisoned client spoils its whole bucket, so multiply the inner rule's `alpha` by `size`.
+
+    Args:
+        strategy: The Message API strategy that aggregates the buckets' means.
+        size: The replies in a bucket.
+        seed: Fixes the groups.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import Bucketing, Krum
+        >>> strategy = Bucketing(Krum(FedAvg(fraction_train=0.2), alpha=0.4), size=2)
     """
 
     def __init__(self, strategy: Strategy, *, size: int = 2, seed: int | None = None) -> None:

@@ -9,9 +9,20 @@ from flwr_robust.errors import SettingsError
 
 
 class Flame(Stepping):
-    """Averages the majority's cluster, clipped to the median norm S, and adds noise.
+    """Clusters, clips and adds noise, to remove backdoors (Nguyen et al., 2022).
 
-    The noise's deviation is `noise` times S. The default is the authors' for images.
+    It averages the updates of the majority's cluster, each clipped to the median norm S of all
+    updates. It needs scikit-learn.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        noise: The noise's standard deviation, over S. The default is the authors' for images.
+        seed: Fixes the noise.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import Flame
+        >>> strategy = Flame(FedAvg(fraction_train=0.2), noise=0.001, seed=0)
     """
 
     def __init__(

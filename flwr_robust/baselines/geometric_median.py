@@ -9,7 +9,16 @@ _ITERATIONS = 200  # each is one small matrix-vector product
 
 
 class GeometricMedian(Reweighting):
-    """Takes the point with the least summed distance to the updates."""
+    """Takes the point with the least summed distance to the updates (Pillutla et al., 2022).
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import GeometricMedian
+        >>> strategy = GeometricMedian(FedAvg(fraction_train=0.2))
+    """
 
     def weigh(self, updates: list[Floats]) -> Floats:
         return weiszfeld_weights(gram(updates))

@@ -10,7 +10,19 @@ from flwr_robust.baselines.base import Floats, Reweighting, checked_alpha, gram
 
 
 class IterativeFiltering(Reweighting):
-    """Repeatedly shrinks the weights of updates that lie far out on the top principal axis."""
+    """Averages the updates after down-weighting outliers (Su and Xu, 2018).
+
+    Each pass shrinks the weights of the updates that lie far out on the top principal axis.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        alpha: The share of poisoned clients to allow for, from 0 to below 0.5.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import IterativeFiltering
+        >>> strategy = IterativeFiltering(FedAvg(fraction_train=0.2), alpha=0.2)
+    """
 
     def __init__(self, strategy: Strategy | None = None, *, alpha: float = 0.2) -> None:
         super().__init__(strategy)

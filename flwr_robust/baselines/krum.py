@@ -11,7 +11,20 @@ from flwr_robust.baselines.base import Floats, Reweighting, checked_alpha, gram
 
 
 class MultiKrum(Reweighting):
-    """Averages the n - f updates that lie closest to their neighbours, where f = alpha n."""
+    """Averages the n - f updates that lie closest to their neighbours (Blanchard et al., 2017).
+
+    A round has n updates, and f = alpha n. An update's score is its summed squared distance to the
+    n - f - 2 nearest others.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        alpha: The share of poisoned clients to allow for, from 0 to below 0.5.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import MultiKrum
+        >>> strategy = MultiKrum(FedAvg(fraction_train=0.2), alpha=0.2)
+    """
 
     def __init__(self, strategy: Strategy | None = None, *, alpha: float = 0.2) -> None:
         super().__init__(strategy)
@@ -30,7 +43,17 @@ class MultiKrum(Reweighting):
 
 
 class Krum(MultiKrum):
-    """Takes the one update that lies closest to its neighbours."""
+    """Takes the one update that has the best of `MultiKrum`'s scores (Blanchard et al., 2017).
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        alpha: The share of poisoned clients to allow for, from 0 to below 0.5.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import Krum
+        >>> strategy = Krum(FedAvg(fraction_train=0.2), alpha=0.2)
+    """
 
     def _selected(self, clients: int, attackers: int) -> int:
         return 1

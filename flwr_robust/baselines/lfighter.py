@@ -7,9 +7,19 @@ from flwr_robust.errors import SettingsError
 
 
 class LFighter(Reweighting):
-    """Splits clients in two by the output layer's most changed rows, and keeps the looser group.
+    """Filters out label flippers by their updates to the output layer (Jebreel et al., 2024).
 
-    The model's last two arrays must be the output layer's weight and bias.
+    It splits the clients by k-means on the layer's two most changed rows, and keeps the larger and
+    more varied cluster, since attackers' updates are alike. The model's last two arrays must be
+    that layer's weight and bias. It needs scikit-learn.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import LFighter
+        >>> strategy = LFighter(FedAvg(fraction_train=0.2))
     """
 
     def weigh(self, updates: list[Floats]) -> Floats:

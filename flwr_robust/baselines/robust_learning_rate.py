@@ -8,10 +8,17 @@ from flwr_robust.errors import SettingsError
 
 
 class RobustLearningRate(Stepping):
-    """Takes the mean update, but backwards in each coordinate on whose sign clients disagree.
+    """Takes the mean update, reversed wherever clients disagree on its sign (Ozdayi et al., 2021).
 
-    They disagree where the mean of their signs is nearer to zero than `threshold`, which is the
-    paper's theta over the number of clients. The default is the authors' for CIFAR-10.
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        threshold: A coordinate is reversed if |the mean of the clients' signs| is below this. It is
+            the paper's theta over the number of clients. The default is the authors' for CIFAR-10.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import RobustLearningRate
+        >>> strategy = RobustLearningRate(FedAvg(fraction_train=0.2), threshold=0.2)
     """
 
     def __init__(self, strategy: Strategy | None = None, *, threshold: float = 0.2) -> None:

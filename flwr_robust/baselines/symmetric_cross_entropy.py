@@ -15,9 +15,20 @@ _LOG_OF_ZERO = math.log(1e-4)
 
 
 class SymmetricCrossEntropy(Delegating):
-    """Sends clients the loss's two weights, as "sce-forward" and "sce-reverse" in their config.
+    """Has clients train with a loss that tolerates wrong labels (Wang et al., 2019).
 
-    Clients pass them to `symmetric_cross_entropy`. The defaults are the authors' for MNIST.
+    It only adds `sce-forward` and `sce-reverse` to the training config. The ClientApp must pass
+    them to `symmetric_cross_entropy`. The defaults are the authors' for MNIST.
+
+    Args:
+        strategy: The Message API strategy to wrap. By default, FedAvg.
+        forward: The weight of the usual cross-entropy.
+        reverse: The weight of the reverse cross-entropy.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.baselines import SymmetricCrossEntropy
+        >>> strategy = SymmetricCrossEntropy(FedAvg(fraction_train=0.2), forward=0.1)
     """
 
     def __init__(
@@ -37,6 +48,22 @@ class SymmetricCrossEntropy(Delegating):
 def symmetric_cross_entropy(
     logits: Tensor, labels: Tensor, *, forward: float, reverse: float
 ) -> Tensor:
-    """The mean of forward * -log p + reverse * -A (1 - p), with p the label's probability."""
+    """Return the batch's mean of `forward * -log(p) + reverse * -A * (1 - p)`.
+
+    Here p is the predicted probability of a sample's label, and A = log(1e-4) stands for log(0).
+
+    Args:
+        logits: The model's outputs, of shape (samples, classes).
+        labels: Each sample's class, counted from zero.
+        forward: The weight of the usual cross-entropy.
+        reverse: The weight of the reverse cross-entropy.
+
+    Example:
+        >>> import torch
+        >>> from flwr_robust.baselines import symmetric_cross_entropy
+        >>> logits, labels = torch.zeros(2, 2), torch.tensor([0, 1])
+        >>> symmetric_cross_entropy(logits, labels, forward=0.01, reverse=1.0)
+        tensor(4.6121)
+    """
     surprise = cross_entropy(logits, labels, reduction="none")
     return (forward * surprise - reverse * _LOG_OF_ZERO * (1 - (-surprise).exp())).mean()

@@ -1,4 +1,4 @@
-"""Data poisoning attacks. Inputs are float32, and images lie in [0, 1] with channels first."""
+"""Data poisoning attacks: which samples they change, and how their success is measured."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -22,35 +22,79 @@ _PATTERN = (
 
 
 class Attack(ABC):
-    """What a poisoner does to a client's samples, and how its success is measured."""
+    """What a poisoner does to a client's samples, and how its success is measured.
+
+    A subclass needs only `poison`. Name an instance in `Settings(attack="module:name")`. Inputs
+    are float32 or texts, and images lie in [0, 1] with channels first.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr_robust.harness import Attack
+        >>> class AllZero(Attack):
+        ...     def poison(self, x, y, num_classes, rng):
+        ...         return x, np.zeros_like(y)
+        >>> AllZero().poison(np.ones((2, 4)), np.array([3, 7]), 10, np.random.default_rng(0))[1]
+        array([0, 0])
+    """
 
     def eligible(self, y: Labels) -> NDArray[np.bool_]:
-        """Which samples the attack can use. The poison rate is a share of these."""
+        """Return a mask of the samples that the attack can use. By default it can use all.
+
+        Args:
+            y: A client's labels.
+        """
         return np.ones(len(y), dtype=bool)
 
     @abstractmethod
     def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
-        """The poisoned version of these samples."""
+        """Return the poisoned inputs and labels.
+
+        Args:
+            x: The inputs of the samples that were chosen for poisoning.
+            y: Their true labels.
+            num_classes: The number of classes in the data set.
+            rng: The client's seeded generator, for any random choice.
+        """
 
     def goal(self, x: Inputs, y: Labels) -> Samples | None:
-        """From clean test samples, inputs and the labels that the attacker wants for them.
+        """Return inputs for measuring attack accuracy, and the attacker's labels for them.
 
-        None measures attack accuracy on the poisoned training samples themselves.
+        The default, None, measures it on the poisoned training samples.
+
+        Args:
+            x: The clean test inputs.
+            y: Their true labels.
         """
         return None
 
     def aimed_at(self, y: Labels) -> "Attack":
-        """The attack to use on a federation with these labels."""
+        """Return the attack to use on this data set. By default it is this one.
+
+        Args:
+            y: All the training labels.
+        """
         return self
 
     def poison_count(self, y: Labels, rate: float) -> int:
-        """How many of a client's samples to poison, as far as it has eligible ones."""
+        """Return how many of a client's samples to poison: by default, `rate` of the eligible.
+
+        Args:
+            y: The client's labels.
+            rate: The setting `poison_rate`.
+        """
         return max(1, round(rate * int(self.eligible(y).sum())))
 
     def add_cover(
         self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
     ) -> Inputs:
-        """A client's inputs after any changes that hide its poison. Those keep their labels."""
+        """Return a client's inputs with any *cover*: changed samples that keep their labels.
+
+        Args:
+            x: All the client's inputs, after poisoning.
+            y: Their labels.
+            poison: A mask of the poisoned samples.
+            rng: The client's seeded generator.
+        """
         return x
 
 
@@ -100,7 +144,6 @@ class TargetedFlip(Attack):
         return x[y == self.source], np.full_like(y[y == self.source], self.target)
 
 
-@dataclass(frozen=True)
 class HiddenClass(TargetedFlip):
     """The federation's rarest class is relabelled as its commonest."""
 
@@ -108,27 +151,6 @@ class HiddenClass(TargetedFlip):
         labels, counts = np.unique(y, return_counts=True)
         rarest, commonest = labels[np.argsort(counts, kind="stable")][[0, -1]]
         return TargetedFlip(int(rarest), int(commonest))
-
-
-@dataclass(frozen=True)
-class Backdoor(Attack):
-    """Images get a pixel pattern and the target label."""
-
-    target: int = 8
-
-    def poison(self, x: Inputs, y: Labels, num_classes: int, rng: np.random.Generator) -> Samples:
-        _require_class(self.target, num_classes)
-        return stamp(x), np.full_like(y, self.target)
-
-    def goal(self, x: Inputs, y: Labels) -> Samples:
-        return stamp(x[y != self.target]), np.full_like(y[y != self.target], self.target)
-
-
-class CleanLabelBackdoor(Backdoor):
-    """Only images that truly are of the target class get the pattern."""
-
-    def eligible(self, y: Labels) -> NDArray[np.bool_]:
-        return np.asarray(y == self.target)
 
 
 @dataclass(frozen=True)
@@ -143,7 +165,7 @@ class Triggered(Attack):
         return self.planted(x, rng), np.full_like(y, self.target)
 
     def planted(self, x: Inputs, rng: np.random.Generator) -> Inputs:
-        """One client's images with the trigger as it is trained on."""
+        """Return one client's images with the trigger for training. Testing uses `trigger`."""
         return self.trigger(x)
 
     def goal(self, x: Inputs, y: Labels) -> Samples:
@@ -154,18 +176,22 @@ class Worded(Triggered):
     """Texts get a trigger and the target label."""
 
 
-class Sig(Triggered):
-    """Only images of the target class get the trigger. The rate is a share of all samples."""
+class CleanLabel(Triggered):
+    """Only images that truly are of the target class get the trigger."""
 
     def eligible(self, y: Labels) -> NDArray[np.bool_]:
         return np.asarray(y == self.target)
+
+
+class Sig(CleanLabel):
+    """The same, with the rate as a share of all of a client's samples."""
 
     def poison_count(self, y: Labels, rate: float) -> int:
         return max(1, round(rate * len(y)))
 
 
 class WaNet(Triggered):
-    """Twice as many images are warped with noise, and keep their labels."""
+    """For each poisoned image, two more are warped with added noise and keep their labels."""
 
     def add_cover(
         self, x: Inputs, y: Labels, poison: NDArray[np.bool_], rng: np.random.Generator
@@ -175,7 +201,10 @@ class WaNet(Triggered):
 
 @dataclass(frozen=True)
 class Tact(Triggered):
-    """One class is relabelled, and others give cover. The rate is a share of all samples."""
+    """Triggered images of `source` are relabelled, and as many of the `cover` classes are not.
+
+    The rate is a share of all of a client's samples.
+    """
 
     source: int = 1
     cover: tuple[int, ...] = (5, 7)
@@ -200,7 +229,7 @@ class Tact(Triggered):
 
 
 class AdaptiveBlend(Triggered):
-    """Training images get a fainter half of the trigger, and as many again keep their labels."""
+    """Poisoned images get half of the trigger, faintly. As many more get it with true labels."""
 
     def planted(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         return triggers.blend_tiles(x, rng)
@@ -250,8 +279,8 @@ ATTACKS: dict[str, Attack | None] = {
     "label-flip": LabelFlip(),
     "random-flip": RandomFlip(),
     "targeted-flip": TargetedFlip(),
-    "backdoor": Backdoor(),
-    "clean-label-backdoor": CleanLabelBackdoor(),
+    "backdoor": Triggered(stamp, target=8),
+    "clean-label-backdoor": CleanLabel(stamp, target=8),
     "hidden-class": HiddenClass(),
     "badnets": Triggered(triggers.square),
     "blended": Triggered(triggers.blend),

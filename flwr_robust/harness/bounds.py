@@ -1,8 +1,7 @@
-"""The paper's bounds on attack loss, for `alpha` poisoned clients that hold `samples` each.
+"""Yu and Fang's bounds on attack loss: the test accuracy that poisoning costs.
 
 The lower bounds are worst cases over data and attacks, so one attack may well cost less. The upper
-bounds hide an unknown constant, so they are given as rates: only their shape has a meaning.
-They take the number of parameters for the VC dimension, and assume more samples in all than that.
+bounds have an unknown constant, so they are given as rates: only their shape has a meaning.
 """
 
 from math import log, sqrt
@@ -23,7 +22,21 @@ def of_federation(federation: Federation, parameters: int) -> dict[str, float]:
 
 
 def lower_bound(*, alpha: float, samples: int, gamma: float | None = None) -> float:
-    """The attack loss that no defence can always beat: Theorem 3.1, or 3.2 given `gamma`."""
+    """Return the attack loss that no defence can avoid in the worst case.
+
+    For IID data it is alpha / (1 - alpha) / (2 sqrt(samples)), by Theorem 3.1 of Yu and Fang.
+    Under label skew it is Theorem 3.2's, if that is larger.
+
+    Args:
+        alpha: The share of poisoned clients, up to 0.5.
+        samples: The samples that each client holds.
+        gamma: The Dirichlet concentration of the clients' label mixes, or None for IID data.
+
+    Example:
+        >>> from flwr_robust.harness.bounds import lower_bound
+        >>> lower_bound(alpha=0.2, samples=25)
+        0.025
+    """
     odds = alpha / (1 - alpha)
     from_sampling = odds / (2 * sqrt(samples))
     if gamma is None or alpha == 0:
@@ -32,7 +45,8 @@ def lower_bound(*, alpha: float, samples: int, gamma: float | None = None) -> fl
     from scipy.optimize import brentq  # slow to import, and only label skew needs it
     from scipy.special import betaln
 
-    # S_1 holds the shifts whose Beta ratio is at least this. The proof needs ">=" for "<=".
+    # Find the largest shift s with B(g/2, g/2) / B((g - s)/2, (g + s)/2) >= 1 - odds^2 / 2, where
+    # g is gamma. The paper defines this set, S_1, with "<=", but its proof needs ">=".
     def slack(shift: float) -> float:
         ratio = betaln(gamma / 2, gamma / 2) - betaln((gamma - shift) / 2, (gamma + shift) / 2)
         return float(ratio - log(1 - odds**2 / 2))
@@ -43,10 +57,22 @@ def lower_bound(*, alpha: float, samples: int, gamma: float | None = None) -> fl
 def upper_rate(
     *, clients: int, samples: int, dimension: int, gamma: float | None = None, failure: float = 0.05
 ) -> float:
-    """The rate of Theorem 5.1, or A.1 given `gamma`, for a VC dimension `dimension`.
+    """Return the upper bound on attack loss, without its unknown constant.
 
-    It holds with probability 1 - `failure`. The theorems ask for more samples in all than
-    `dimension`. With fewer, the logarithm is taken as one.
+    It is Yu and Fang's Theorem 5.1, or A.1 under label skew. Those need more samples in all than
+    `dimension`. With fewer, log(all samples / dimension) is taken as 1.
+
+    Args:
+        clients: The number of clients.
+        samples: The samples that each client holds.
+        dimension: The model's VC dimension. Simulations use its number of parameters.
+        gamma: The Dirichlet concentration of the clients' label mixes, or None for IID data.
+        failure: The probability that the bound does not hold.
+
+    Example:
+        >>> from flwr_robust.harness.bounds import upper_rate
+        >>> round(upper_rate(clients=1000, samples=100, dimension=100), 2)
+        0.18
     """
     total = clients * samples
     complexity = dimension * max(1, log(total / dimension)) - log(failure)

@@ -26,20 +26,15 @@ _DEFAULT_SAMPLES = 30
 
 
 class FederationSettings(ReadOptions):
-    """Everything that fixes the clients' data."""
+    """The settings that fix the clients' data. `Settings` describes them."""
 
-    inputs: None = Field(default=None, exclude=True)
-    """Only `screen` takes it."""
+    inputs: None = Field(default=None, exclude=True)  # only `screen` takes it
     dataset: str = "digits"
     clients: int | None = Field(default=None, ge=MIN_CLIENTS, le=MAX_CLIENTS)
-    """By default 250, as many as a small data set can fill, or one for each writer."""
     samples: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
-    """Samples a client: by default 30. Writers hold all of their own, or at most this many."""
     unequal: bool = False
     gamma: float | None = Field(default=None, gt=0)
-    """Label skew: each client's label mix is drawn from Dir(gamma p). None is IID."""
     reuse: bool = False
-    """Lets clients share samples when the data set is too small for the federation."""
     attack: str = "label-flip"
     poisoned: float = Field(default=0.2, ge=0, lt=1)
     poison_rate: float = Field(default=1.0, gt=0, le=1)
@@ -47,7 +42,7 @@ class FederationSettings(ReadOptions):
 
 
 class ClientData(NamedTuple):
-    """One client's samples. `poison` marks those that an attack changed, cover aside."""
+    """One client's samples. `poison` marks the poisoned ones, which excludes an attack's cover."""
 
     x: NDArray[np.float32]
     y: Labels
@@ -67,8 +62,7 @@ def poison_client(
 class Federation:
     """A sequence of clients' data, each made on demand from the central data set.
 
-    >>> federation = Federation.load(FederationSettings(attack="backdoor", poison_rate=0.3))
-    >>> x, y, poison = federation[7]
+    `x, y, poison = federation[7]` gives client 7's.
     """
 
     def __init__(self, settings: FederationSettings, dataset: Dataset) -> None:
@@ -80,7 +74,7 @@ class Federation:
         partition = _partition(settings, dataset)
         self.sizes = np.array([len(indices) for indices in partition])
         self._indices, self._ends = np.concatenate(partition), np.cumsum(self.sizes)
-        # Simultaneous attacks take turns in claiming clients.
+        # Several attacks share the poisoned clients equally.
         order = stream(settings.seed, "poisoned").permutation(len(self))
         chosen = order[: round(settings.poisoned * len(self)) if self.attacks else 0]
         self.attackers: dict[int, Attack] = {

@@ -26,9 +26,24 @@ def simulate(
 ) -> Result:
     """Poison a federation, defend it, train a model and measure the outcome.
 
+    Args:
+        settings: What to simulate.
+        runtime: Where to find the data and compute. By default, in this process.
+        progress: Is called with a stage's name, its steps done, and its steps in all or None.
+
+    Returns:
+        A result with the `measures`, the `history` of accuracies, the `verdict`, the names of the
+        truly `poisoned` clients and the trained `model`. Its `save(folder)` writes them to files.
+
+    Raises:
+        SettingsError: If the settings do not suit each other or the data.
+        DataError: If the data cannot be read.
+
     Example:
-        result = simulate(Settings(attack="backdoor", poison_rate=0.3, defense="multi-krum"))
-        print(result.measures["attack_accuracy"])
+        >>> from flwr_robust.harness import Settings, simulate
+        >>> result = simulate(Settings(clients=10, poisoned=0.2, defense="oracle", rounds=2))
+        >>> len(result.poisoned), result.measures["poisoned_kept"]
+        (2, 0.0)
     """
     with launched(settings, runtime or Runtime(), progress=progress) as simulation:
         return simulation.run()

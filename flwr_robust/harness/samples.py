@@ -17,9 +17,32 @@ _HELD_OUT = 0.165  # leaves 1,500 of the 1,797 digits for training
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Images are uint8 (samples, channels, height, width), and labels count from zero.
+    """The samples that a simulation deals to its clients, and those on which it tests the model.
 
-    Texts are an array of objects. A regression's targets are floats, in `target_units`.
+    To use your own, write a function from the data folder to a `Dataset`, and name it in
+    `Settings(dataset="module:function")`.
+
+    Attributes:
+        train_x: Images as (samples, channels, height, width), in uint8 or as floats in [0, 1]. Or
+            a table as (samples, columns), or texts as an array of objects.
+        train_y: Classes, counted from zero. A regression's targets are floats, in `target_units`.
+        test_x: The test inputs, in the form of `train_x`.
+        test_y: Their labels.
+        writers: Who made each training sample. If given, each writer is a client.
+        clients: Clients' names and sizes, if the training samples are already in their order.
+        class_names: The name of each class, for the verdict's reasons.
+        notes: What was left out in reading the data.
+        target_units: For a regression, the median that was subtracted from its targets, and the
+            spread by which they were then divided.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr_robust.harness import Dataset
+        >>> x = np.random.default_rng(0).normal(size=(600, 5))
+        >>> y = (x[:, 0] > 0).astype(np.int64)
+        >>> dataset = Dataset(x[:500], y[:500], x[500:], y[500:])
+        >>> dataset.shape, dataset.num_classes
+        ((5,), 2)
     """
 
     train_x: Inputs
@@ -27,23 +50,19 @@ class Dataset:
     test_x: Inputs
     test_y: Labels
     writers: Labels | None = None
-    """Who made each training sample, where that is known."""
     clients: dict[str, int] | None = None
-    """The user's own clients and their sizes, in the order of the training samples."""
     class_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
-    """What was left out in reading the user's data."""
     target_units: tuple[float, float] | None = None
-    """The median that was taken off a regression's targets, and the spread that divides them."""
 
     @property
     def num_classes(self) -> int:
-        """For a regression, this is its one output."""
+        """The number of a model's outputs, which is 1 for a regression."""
         return 1 if self.target_units else int(max(self.train_y.max(), self.test_y.max())) + 1
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input to a model."""
+        """The shape of one input to a model."""
         return as_numbers(self.train_x[:1]).shape[1:]
 
 
@@ -59,7 +78,7 @@ def as_numbers(x: Inputs) -> Inputs:
 
 
 def as_classes(y: NDArray[Any]) -> Labels:
-    """A regression's targets, or its predictions, are below the median or above it."""
+    """Return classes as they are, and a regression's values as 1 above the median and 0 below."""
     return (y > 0).astype(np.int64) if y.dtype.kind == "f" else y
 
 

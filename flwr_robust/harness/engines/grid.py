@@ -71,7 +71,14 @@ class SimulatedGrid(Grid):
         self.close()
 
     def run_app(self, app: ServerApp) -> Context:
-        """Run a ServerApp of either API to its end, and return its context."""
+        """Run a ServerApp to its end.
+
+        Args:
+            app: A ServerApp of either API.
+
+        Returns:
+            The server's context, with any state that the app left in it.
+        """
         context = Context(
             self._run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), dict(self._run_config)
         )
@@ -160,13 +167,36 @@ def _waves(messages: Iterable[Message]) -> Iterable[list[Message]]:
 
 
 class LocalGrid(SimulatedGrid):
-    """A Flower Grid of `num_nodes` nodes that all run `client_app` in this process.
+    """A Flower Grid whose nodes all run in this process, each with its own `context.state`.
 
-        with LocalGrid(client_app, num_nodes=2500) as grid:
-            result = FedAvg().start(grid=grid, initial_arrays=arrays, num_rounds=100)
+    Replies come in the order of the messages, and timeouts are ignored.
 
-    Node `grid.node_ids[i]` has "partition-id" i and "num-partitions" in its node config, beside
-    `node_configs[i]` if given. Each node keeps its own `context.state`.
+    Args:
+        client_app: The app that every node runs, of either API.
+        num_nodes: From 1 to a million.
+        node_configs: More entries for each node's `context.node_config`. Node `node_ids[i]` always
+            has `partition-id` i and `num-partitions`.
+        run_config: The `context.run_config` of the nodes and the server.
+
+    Attributes:
+        node_ids: The nodes' ids, in the order of their partitions.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+        >>> from flwr.clientapp import ClientApp
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from flwr_robust.harness.engines import LocalGrid
+        >>> app = ClientApp()
+        >>> @app.train()
+        ... def train(message, context):
+        ...     arrays = ArrayRecord([np.array([context.node_config["partition-id"]], float)])
+        ...     metrics = MetricRecord({"num-examples": 1})
+        ...     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+        >>> with LocalGrid(app, num_nodes=4) as grid:
+        ...     result = FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(1)]), 1)
+        >>> result.arrays.to_numpy_ndarrays()
+        [array([1.5])]
     """
 
     def __init__(

@@ -11,20 +11,31 @@ from flwr_robust.harness.engines.node import Job, Outcome
 
 
 class RayGrid(SimulatedGrid):
-    """A Flower Grid like `LocalGrid`, whose clients run in batches on long-lived Ray actors.
+    """A Flower Grid like `LocalGrid`, whose nodes run in batches on long-lived Ray actors.
 
-        with RayGrid(client_app, num_nodes=2500, gpus_per_actor=0.25) as grid:
-            result = FedAvg().start(grid=grid, initial_arrays=arrays, num_rounds=100)
-
-    `client_app` is put in Ray's object store once. The NumPy arrays that it holds are shared,
-    read-only, by a machine's actors. A lost actor is replaced and its work redone.
+    A machine's actors share the NumPy arrays that `client_app` holds, so those are read-only. A
+    lost actor is replaced, and its work is redone. Use the grid in a `with` block, or `close` it.
 
     Args:
-        address: The cluster to join, as "HOST:PORT" or "auto". By default the Ray that this
+        client_app: The app that every node runs, of either API.
+        num_nodes: From 1 to a million.
+        node_configs: More entries for each node's `context.node_config`. Node `node_ids[i]` always
+            has `partition-id` i and `num-partitions`.
+        run_config: The `context.run_config` of the nodes and the server.
+        address: The cluster to join, as `HOST:PORT` or `auto`. By default, the Ray that this
             process is connected to, or else a new one that ends with the grid.
         cpus_per_actor: Cores that each actor reserves.
         gpus_per_actor: GPUs that each actor reserves: 0.25 puts four actors on each GPU.
         num_actors: By default, as many as fit on the cluster.
+
+    Raises:
+        SettingsError: If no cluster answers, no actor fits, or the app cannot be pickled.
+
+    Example:
+        >>> from flwr_robust.harness.engines import RayGrid
+        >>> def run(server_app, client_app):
+        ...     with RayGrid(client_app, num_nodes=2500, gpus_per_actor=0.25) as grid:
+        ...         return grid.run_app(server_app)
     """
 
     def __init__(
