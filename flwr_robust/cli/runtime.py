@@ -1,7 +1,7 @@
 """What several commands share: options, notes on what was read, and a progress bar."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,24 +30,26 @@ RayGpus = Annotated[float | None, option("Running", "GPUs for each Ray actor.", 
 RayActors = Annotated[int | None, option("Running", "Number of Ray actors.", "as many as fit")]
 _PANEL = "Your own data"
 _TASKS = "classification, regression, multilabel, segmentation or generation."
-Task = Annotated[str | None, option(_PANEL, _TASKS, "what the targets show")]
+Task = Annotated[str | None, option(_PANEL, _TASKS, "inferred")]
 LabelColumn = Annotated[str | None, option(_PANEL, "The column of targets.", "label")]
 NoHeader = Annotated[
     bool,
-    typer.Option("--no-header", help="Columns go by number, from 1.", rich_help_panel=_PANEL),
+    typer.Option("--no-header", help="Name the columns 1, 2 and so on.", rich_help_panel=_PANEL),
 ]
 TextColumns = Annotated[list[str] | None, option(_PANEL, "A column of text. Repeat for more.")]
 ClientColumn = Annotated[str | None, option(_PANEL, "Split one table by this column.")]
-IgnoreColumn = Annotated[list[str] | None, option(_PANEL, "Leave it out. Repeat for more.")]
+IgnoreColumn = Annotated[
+    list[str] | None, option(_PANEL, "A column to leave out. Repeat for more.")
+]
 Partitioner = Annotated[
     str | None,
     option(_PANEL, "Split with Flower Datasets: 'dirichlet(num_partitions=20, alpha=0.5)'."),
 ]
-Encoding = Annotated[str | None, option(_PANEL, "Of all the files of text.", "utf-8")]
+Encoding = Annotated[str | None, option(_PANEL, "The encoding of text files.", "utf-8")]
 Decimal = Annotated[str | None, option(_PANEL, "point or comma, where 1,234 is ambiguous.")]
 
 
-def given(context: typer.Context, names: Any) -> dict[str, Any]:
+def given(context: typer.Context, names: Container[str]) -> dict[str, Any]:
     """The options among `names` that the user has set."""
     return {
         key: value for key, value in context.params.items() if key in names and value is not None

@@ -28,7 +28,7 @@ def simulate(
     context: typer.Context,
     dataset: Annotated[str | None, option("Data", _DATASETS, "digits")] = None,
     clients: Annotated[int | None, option("Data", "Number of clients.", "up to 250")] = None,
-    samples: Annotated[int | None, option("Data", "Samples a client.", "30")] = None,
+    samples: Annotated[int | None, option("Data", "Samples for each client.", "30")] = None,
     unequal: Annotated[bool, option("Data", "Draw log-normal sizes around --samples.")] = False,
     gamma: Annotated[float | None, option("Data", "Label skew: 1 is strong.", "IID")] = None,
     reuse: Annotated[bool, option("Data", "Let clients share samples.")] = False,
@@ -42,8 +42,12 @@ def simulate(
     encoding: runtime.Encoding = None,
     decimal: runtime.Decimal = None,
     attack: Annotated[str | None, option("Attack", _ATTACKS, "label-flip")] = None,
-    poisoned: Annotated[float | None, option("Attack", "Share of clients.", "0.2")] = None,
-    poison_rate: Annotated[float | None, option("Attack", "Share of their samples.", "1")] = None,
+    poisoned: Annotated[
+        float | None, option("Attack", "Share of clients that attack.", "0.2")
+    ] = None,
+    poison_rate: Annotated[
+        float | None, option("Attack", "Share of their samples changed.", "1")
+    ] = None,
     defense: Annotated[str | None, option("Defense", _DEFENSES, "linear")] = None,
     alpha: Annotated[float | None, option("Defense", "Poisoned share to allow for.", "0.2")] = None,
     features: Annotated[str | None, option("Defense", runtime.FEATURES, "none")] = None,
@@ -57,18 +61,20 @@ def simulate(
         list[str] | None, option("Defense", _COMPARE, "none and oracle on digits")
     ] = None,
     model: Annotated[str | None, option("Training", "mlp, cnn or vgg13.", "mlp")] = None,
-    width: Annotated[int | None, option("Training", "Of mlp and vgg13.", "128")] = None,
+    width: Annotated[int | None, option("Training", "Layer width of mlp and vgg13.", "128")] = None,
     depth: Annotated[int | None, option("Training", "The MLP's hidden layers.", "2")] = None,
     rounds: Annotated[int | None, option("Training", "Training rounds.", "60")] = None,
     fraction: Annotated[
-        float | None, option("Training", "Share of clients a round.", "0.2")
+        float | None, option("Training", "Share of clients in each round.", "0.2")
     ] = None,
     learning_rate: Annotated[float | None, option("Training", "Initial rate.", "by model")] = None,
-    local_steps: Annotated[int | None, option("Training", "Gradient steps a round.", "1")] = None,
-    local_epochs: Annotated[
-        int | None, option("Training", "Passes a round, in place of --local-steps.", "none")
+    local_steps: Annotated[
+        int | None, option("Training", "Gradient steps in each round.", "1")
     ] = None,
-    batch_size: Annotated[int | None, option("Training", "Most samples a step.", "128")] = None,
+    local_epochs: Annotated[
+        int | None, option("Training", "Passes in each round, in place of --local-steps.", "none")
+    ] = None,
+    batch_size: Annotated[int | None, option("Training", "Most samples in a step.", "128")] = None,
     train_epsilon: Annotated[
         float | None, option("Training", "A client's privacy budget for its gradients.", "no noise")
     ] = None,

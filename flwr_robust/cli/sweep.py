@@ -14,7 +14,9 @@ def sweep(
     configs: Annotated[list[Path], typer.Argument(help="Experiments, as TOML files.")],
     out: Annotated[
         Path | None,
-        option("Running", "Folder for the results, or for one folder a config.", "runs/NAME"),
+        option(
+            "Running", "Folder for the results. Several configs get a subfolder each.", "runs/NAME"
+        ),
     ] = None,
     quick: Annotated[bool, option("Running", "Try the config at a tiny size on digits.")] = False,
     data_dir: runtime.DataDir = None,

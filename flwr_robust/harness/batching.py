@@ -1,4 +1,4 @@
-"""Many small clients as one computation, with the replies that they would give alone."""
+"""Computing many small clients at once. Each gets the reply that it would give alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -39,7 +39,7 @@ Answer = Callable[[SimulatedClients, Sequence[Call]], list[Message]]
 _SMALL_CLIENT = 2**17  # input values; a larger client keeps a device busy by itself
 _SMALLEST_GROUP = 4
 _SCREENED_AT_ONCE = {"cpu": 16, "gpu": 64}
-_PARAMETERS_AT_ONCE = {"cpu": 2**21, "gpu": 2**25}  # a CPU gains only within its cache
+_PARAMETERS_AT_ONCE = {"cpu": 2**21, "gpu": 2**25}  # a CPU's batch must fit its cache
 _MODELS = {"cpu": {"mlp"}, "gpu": {"mlp", "cnn"}}  # on a CPU, grouped convolutions are slower
 _KINDS = {request.__name__ for request in REQUESTS}
 
@@ -50,6 +50,7 @@ def batched(app: ClientApp, clients: SimulatedClients) -> BatchingApp:
 
 
 def _answer(clients: SimulatedClients, calls: Sequence[Call]) -> dict[int, Message]:
+    """Return the replies of the calls that can be batched, by their positions."""
     replies: dict[int, Message] = {}
     for (answer, _), group in _groups(clients, calls).items():
         for part in _parts(group, _capacity(clients, answer)):
@@ -95,6 +96,7 @@ def _groups(
 
 
 def _capacity(clients: SimulatedClients, answer: Answer) -> int:
+    """Return how many clients to compute at once."""
     device = "cpu" if pick_device(clients.device).type == "cpu" else "gpu"
     if answer is screen:
         return _SCREENED_AT_ONCE[device]
@@ -104,7 +106,7 @@ def _capacity(clients: SimulatedClients, answer: Answer) -> int:
 
 
 def _parts(group: list[int], capacity: int) -> list[list[int]]:
-    """Split evenly into parts that fit, or into none if they would be too small to gain."""
+    """Split a group evenly into batches. Return none if they would be too small to save time."""
     if min(len(group), capacity) < _SMALLEST_GROUP:
         return []
     count = -(-len(group) // capacity)
@@ -112,7 +114,7 @@ def _parts(group: list[int], capacity: int) -> list[list[int]]:
 
 
 def train(clients: SimulatedClients, calls: Sequence[Call]) -> list[Message]:
-    """Return the clients' replies to calls with one content and the same sizes of minibatches."""
+    """Return the replies to training calls that share their content and their minibatch sizes."""
     model, first = clients.model, calls[0][0]
     clients.loader.load(arrays_of(first))
     xs, ys = zip(*(clients.data(context) for _, context in calls), strict=True)

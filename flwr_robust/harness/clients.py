@@ -65,17 +65,17 @@ class SimulatedClients:
         return noise_deviation(self.settings, len(self.federation))
 
     def data(self, context: Context) -> Samples:
-        """A client's samples. Which of them are poisoned stays in the harness."""
+        """Return a client's samples, without saying which are poisoned."""
         x, y, _ = self.federation[partition_id(context)]
         return x, y
 
     def named_data(self, context: Context) -> Samples:
-        """The same with the user's own labels, so that screening's reasons name those."""
+        """Return them with the user's class names as labels, for screening's reasons to quote."""
         (x, y), names = self.data(context), self.federation.dataset.class_names
         return x, y if names is None else np.array(names)[y]
 
     def training_data(self, context: Context) -> Samples:
-        """What remains after cleaning, or after the sample oracle's."""
+        """Return the samples that remain after cleaning, or after the sample oracle's choice."""
         if self.settings.defense == "sample-oracle":
             x, y, poison = self.federation[partition_id(context)]
             return x[~poison], y[~poison]
@@ -116,7 +116,7 @@ class SimulatedClients:
 def client_app(
     clients: Callable[[Context], SimulatedClients], *, device: str = "auto"
 ) -> ClientApp:
-    """An ordinary training app, made screenable as a user's would be."""
+    """Return an ordinary training app that answers screening, and the harness's two queries."""
     app = ClientApp()
 
     @app.train()
@@ -131,7 +131,7 @@ def client_app(
 
     @app.query(QUARANTINE_QUERY)
     def answer_quarantine_query(message: Message, context: Context) -> Message:
-        """Only a simulated client tells which samples it set aside."""
+        """Tell which samples were set aside, which a real node never does."""
         held = Quarantine.held(context)
         rows = ConfigRecord({"rows": [suspect.row for suspect in held.suspects] if held else []})
         return Message(RecordDict({"quarantine": rows}), reply_to=message)
@@ -140,7 +140,7 @@ def client_app(
 
 
 class _SeededApp(ScreenableApp):
-    """What `screenable` returns, with the settings' features and noise that the seed fixes."""
+    """Like the app that `screenable` returns, but with options and noise from the settings."""
 
     def __init__(
         self, app: ClientApp, clients: Callable[[Context], SimulatedClients], device: str

@@ -23,7 +23,7 @@ from flwr_robust.server.updates import DROPPED, QuickFedAvg
 T = TypeVar("T")
 
 ORACLES = ("oracle", "sample-oracle")
-"""Told the truth, one leaves out the poisoned clients, and the other only their poison."""
+"""These know the truth. One leaves out the poisoned clients, and the other only their poison."""
 
 STRATEGIES: dict[str, Callable[..., Strategy]] = {
     **dict.fromkeys((*METHODS, *ORACLES, "none"), lambda: QuickFedAvg()),
@@ -125,7 +125,7 @@ class Scheduled(Delegating):
         replies = sorted(replies, key=lambda r: self._partitions.get(r.metadata.src_node_id, -1))
         if not replies:
             return None, None
-        # Dropped replies mean that training has diverged, which is a result to measure.
+        # Replies that vetting dropped mean that training diverged, which is a result and no error.
         if all(reply.has_error() and reply.error.code != DROPPED for reply in replies):
             raise DataError(f"Every client failed to train: {replies[0].error.reason}")
         return super().aggregate_train(server_round, replies)

@@ -149,6 +149,7 @@ def _partition(settings: FederationSettings, dataset: Dataset) -> list[partition
 def _as_given(
     settings: FederationSettings, sizes: list[int], rng: np.random.Generator
 ) -> list[partitions.Indices]:
+    """Keep the user's own split, and only shuffle each client's samples."""
     if settings.clients or settings.gamma is not None or settings.unequal or settings.reuse:
         raise SettingsError(
             "These data are split already. Drop --clients, --gamma, --unequal and --reuse."

@@ -55,7 +55,7 @@ class Examiner:
 
 
 def accuracy(model: Classifier, x: Inputs, y: Labels) -> float:
-    """A regression is right if it is on the target's side of the median."""
+    """Return the accuracy. A regression is right if it is on the target's side of the median."""
     if len(y) == 0:
         return 0.0
     outputs = _outputs(model, x)
@@ -72,7 +72,7 @@ def _outputs(model: Classifier, x: Inputs) -> Inputs:
 
 
 def detection(federation: Federation, weights: Floats, dropped: Dropped) -> dict[str, float]:
-    """Who and what was kept, given each client's share of the training weight."""
+    """Return the shares of clients and samples that train, given each client's weight."""
     kept, all_poison = weights > 0, federation.poison_counts.sum()
     sizes, poison = federation.sizes.copy(), federation.poison_counts.copy()
     for client, rows in dropped.items():
@@ -94,6 +94,7 @@ def _share(part: float, whole: float) -> float:
 
 
 def _poisoned_samples(federation: Federation, attack: Attack) -> Samples:
+    """Return an attack's poisoned training samples, with their poisoned labels."""
     clients: Iterable[int] = (c for c, used in federation.attackers.items() if used is attack)
     xs, ys = [federation[0].x[:0]], [federation[0].y[:0]]
     total = 0
@@ -109,6 +110,7 @@ def _poisoned_samples(federation: Federation, attack: Attack) -> Samples:
 def effective_poison_rate(federation: Federation, weights: Floats) -> float:
     """Estimate the H-divergence between the weighted clients' data and the honest clients' data.
 
+    That is the largest |P(h accepts) - Q(h accepts)| over h in H: Yu and Fang's Definition 2.2.
     H holds one linear threshold for each label. It is fitted on half of the clients and scored on
     the others, so the estimate errs low, and is exactly zero when the two mixtures are the same.
     """
@@ -116,7 +118,7 @@ def effective_poison_rate(federation: Federation, weights: Floats) -> float:
     excess = weights / weights.sum() - honest / honest.sum()
     if np.abs(excess).sum() < 1e-9:
         return 0.0
-    # Alternating down the ranking gives both halves their share of each kind of client.
+    # Rank the clients by excess weight and alternate, so that the two halves are alike.
     rng = stream(federation.settings.seed, "divergence")
     ranking = np.lexsort((rng.random(len(excess)), excess))
     fitting, scoring = (_draw(federation, excess, ranking[start::2], rng) for start in (0, 1))
@@ -125,12 +127,13 @@ def effective_poison_rate(federation: Federation, weights: Floats) -> float:
 
 
 Draw = tuple[Floats, Labels, Floats]
-"""Inputs, labels and signs, drawn in proportion to how much the two mixtures differ on them."""
+"""Inputs, labels and signs: +1 if a sample's client has more than its honest weight, else -1."""
 
 
 def _draw(
     federation: Federation, excess: Floats, clients: Labels, rng: np.random.Generator
 ) -> Draw:
+    """Draw samples from these clients, in proportion to the size of their `excess` weights."""
     chances = np.abs(excess[clients]) + np.finfo(float).tiny
     counts = rng.multinomial(_SAMPLES_A_HALF, chances / chances.sum())
     xs, ys = [], []
@@ -145,6 +148,7 @@ def _draw(
 
 
 def _held_out_gap(fitting: Draw, scoring: Draw, label: int) -> float:
+    """Fit a classifier to one label's signs, and return its part of the held-out divergence."""
     x, y, signs = fitting
     held_x, held_y, held_signs = scoring
     if not ((y == label).any() and (held_y == label).any()):

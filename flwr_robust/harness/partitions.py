@@ -21,7 +21,7 @@ def shuffled_deck(samples: int, copies: int, rng: np.random.Generator) -> Indice
 
 
 def iid(deck: Indices, sizes: Indices) -> list[Indices]:
-    """Deal from the top of the deck."""
+    """Give each client the next `size` indices of the shuffled deck."""
     return np.split(deck, np.cumsum(sizes))[:-1]
 
 

@@ -19,7 +19,7 @@ _TEST_EVERY = 6
 
 
 def pool(clients: ClientFiles) -> Dataset:
-    """Leave out the unfit. Without a test set, hold out a sixth of every client's samples."""
+    """Join the usable clients' data. Without a test set, hold out a sixth of each client's."""
     parts, test = list(clients.data.values()), clients.test
     if not parts[0].is_text and parts[0].x.ndim == 2:
         fill = _gap_filler(parts)
@@ -64,7 +64,7 @@ def pool(clients: ClientFiles) -> Dataset:
 
 
 def _gap_filler(parts: list[Arrays]) -> Callable[[Arrays], Arrays]:
-    """A model trains on no gaps, so they take the median of the clients' medians."""
+    """Return a function that fills a table's gaps with the median of the clients' medians."""
 
     @cache
     def medians() -> Inputs:
@@ -94,6 +94,7 @@ def _classes(parts: list[Arrays]) -> tuple[str, ...]:
 
 
 def _units(parts: list[Arrays]) -> tuple[float, float]:
+    """Return the median and the standard deviation of a regression's targets."""
     targets = np.concatenate([part.labels.astype(float) for part in parts])
     if targets.size > len(targets):
         raise DataError("Simulations train on one target a sample. Keep only one.")

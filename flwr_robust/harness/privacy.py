@@ -22,7 +22,7 @@ _SENSITIVITY = 2  # how far apart two gradients of norm 1 can be
 
 
 def public_schema(dataset: Dataset) -> PublicSchema:
-    """The labels, which noisy counts miss at small budgets, and the units of a table's columns."""
+    """Return what private screening takes as public: the labels, and a table's column scales."""
     labels = dataset.class_names or range(dataset.num_classes)
     if dataset.train_x.ndim > 2:
         return PublicSchema(labels=labels)
@@ -32,7 +32,7 @@ def public_schema(dataset: Dataset) -> PublicSchema:
 
 
 def noise_deviation(settings: Settings, clients: int) -> float:
-    """The noise at which the most often drawn client spends `train_epsilon` over the whole run."""
+    """Return the noise that keeps even the most often drawn client within `train_epsilon`."""
     if settings.train_epsilon is None:
         return 0.0
     drawn = [cohort(settings, clients, number + 1) for number in range(settings.rounds)]
@@ -53,7 +53,10 @@ def privatised(
 
 
 def split_budget(epsilon: float, *, screens: bool) -> dict[str, float]:
-    """The settings that spend `epsilon` in all. Costs add up, where epsilons do not."""
+    """Return the settings that spend `epsilon` in all.
+
+    Epsilons do not add up under Gaussian noise, so the cost 1 / sigma^2 is split instead.
+    """
     if not screens:
         return {"train_epsilon": epsilon}
     cost = cost_of(epsilon, DELTA)

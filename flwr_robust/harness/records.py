@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 
 class Loader:
-    """Loads records into `module`. A round sends every client the same one, so it is read once.
+    """Loads Flower's records into `module`.
 
-    Flower's own conversions parse a header for each array, which takes longer than training.
+    Parsing a record takes longer than a small client's training. A round sends every client the
+    same one, so the last record's tensors are kept and copied.
     """
 
     def __init__(self, module: nn.Module) -> None:
@@ -26,7 +27,7 @@ class Loader:
 
     def load(self, record: ArrayRecord) -> None:
         source = {name: array.data for name, array in record.items()}
-        if source and source == self._source:  # immediate, for the very same bytes
+        if source and source == self._source:  # quick: identical objects are not compared
             for name, tensor in self.state.items():
                 tensor.copy_(self._loaded[name])
         else:

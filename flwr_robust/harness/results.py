@@ -21,7 +21,16 @@ Measures = dict[str, float | None]
 
 @dataclass(frozen=True)
 class Result:
-    """`history` holds accuracies along the way, and `poisoned` the ground truth by client name."""
+    """A finished simulation.
+
+    Attributes:
+        settings: What was simulated.
+        measures: The final model's accuracies, what was kept, and the costs, by name.
+        history: The accuracies at about ten rounds along the way.
+        poisoned: The names of the clients that truly hold poison.
+        verdict: The defence's verdict.
+        model: The trained model, which standardises its own inputs.
+    """
 
     settings: Settings
     measures: Measures
@@ -38,7 +47,12 @@ class Result:
         return (*self.verdict.warnings, diverged)
 
     def save(self, folder: Path, compared: Sequence["Result"] = ()) -> None:
-        """Write result.json, verdict.json and model.pt."""
+        """Write result.json, verdict.json and model.pt.
+
+        Args:
+            folder: Where to write them.
+            compared: Other defences' results on the same federation, to list in result.json.
+        """
         results = {result.settings.defense: result for result in (self, *compared)}
         oracle = results.get("oracle")
 

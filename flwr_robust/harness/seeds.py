@@ -1,4 +1,4 @@
-"""Independent random streams from one seed, so that no choice disturbs another."""
+"""Independent random streams from one seed, so that one draw never shifts another."""
 
 from zlib import crc32
 
@@ -6,6 +6,6 @@ import numpy as np
 
 
 def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
-    """The generator for one purpose, such as `stream(seed, "batches", client, round)`."""
+    """Return the generator for one purpose, as in `stream(seed, "train", client, round)`."""
     key = (crc32(purpose.encode()), *indices)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))

@@ -28,7 +28,7 @@ from flwr_robust.server.strategy import Screened
 from flwr_robust.verdict import ClientVerdict, Reason, Verdict
 
 Progress = Callable[[str, int, int | None], None]
-"""Is told a stage's name, its steps done and, if known, its steps in all."""
+"""Is called with a stage's name, its steps done and, if known, its steps in all."""
 
 _HISTORY_POINTS = 10
 HONEST = Reason("known-honest", "It holds no poison.")
@@ -85,7 +85,7 @@ class Simulation:
         return Result(self.settings, measures, history, poisoned, verdict, model)
 
     def screen(self, method: Method | None = None) -> Screening:
-        """Reach the defence's verdict, or `method`'s. An aggregator trusts every client."""
+        """Screen with the defence's method, or with `method`. See `given_verdict` for others."""
         settings = self.settings
         if (method := method or defenses.build_method(settings)) is None:
             verdict = given_verdict(settings, self.federation, self.node_ids)
@@ -128,9 +128,9 @@ class Simulation:
         settings, federation = self.settings, self.federation
         model = self.model(training.arrays)
         weights = weights_by_client(screening.verdict, self.node_ids)
-        # An aggregator's weights change with every round, so its rate has no such estimate.
+        # The effective poison rate needs fixed weights on whole clients: no aggregator or cleaning.
         is_fixed = defenses.is_screened(settings) or settings.defense == "none"
-        is_fixed &= not screening.dropped  # the estimate is of whole clients
+        is_fixed &= not screening.dropped
         return {
             **self._examine(model),
             "guessing_accuracy": self._examine.guessing_accuracy,
@@ -180,7 +180,10 @@ class Simulation:
 
 
 def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence[int]) -> Verdict:
-    """An oracle leaves out all the poison. Any other defence trusts every client."""
+    """Return the verdict of a defence that does not screen.
+
+    The oracles leave out all the poison, and any other defence trusts every client.
+    """
     is_oracle = settings.defense in ORACLES
     dropped = federation.poison_counts * is_oracle
     trusted = dropped == 0 if settings.defense == "oracle" else dropped < federation.sizes
@@ -206,7 +209,11 @@ def given_verdict(settings: Settings, federation: Federation, node_ids: Sequence
 
 
 def settled(verdict: Verdict) -> Verdict:
-    """The verdict on what remains. Given one with quarantines, a strategy would renew those."""
+    """Return the verdict with each client's quarantined samples taken off its count.
+
+    The nodes still hold their quarantines. A strategy that is given a verdict with any would
+    assume a restart, and screen those nodes again.
+    """
     clients = tuple(
         c.model_copy(update={"examples": c.examples - c.dropped, "dropped": 0})
         for c in verdict.clients

@@ -1,4 +1,4 @@
-"""What happens in a training round, free of messages."""
+"""A training round's cohort, minibatches, loss and learning rate."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -25,7 +25,7 @@ def usual_loss(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 def cohort(settings: Settings, clients: int, server_round: int) -> NDArray[np.int64]:
-    """The clients drawn for a round. No defence has a say in it."""
+    """Return the clients that are drawn for a round, which are the same under every defence."""
     size = max(_SMALLEST_COHORT, round(settings.fraction * clients))
     return stream(settings.seed, "cohort", server_round).permutation(clients)[:size]
 
@@ -42,7 +42,7 @@ def draw_batches(
 def draw_epochs(
     samples: int, *, epochs: int, batch_size: int, rng: np.random.Generator
 ) -> list[Tensor]:
-    """Sample indices for each local step. Batches are even, so that none is a noisy remainder."""
+    """Return each local step's sample indices. An epoch's batches differ in size by at most one."""
     orders = (torch.from_numpy(rng.permutation(samples)) for _ in range(epochs))
     return [batch for order in orders for batch in order.tensor_split(-(-samples // batch_size))]
 
@@ -57,7 +57,7 @@ def train_locally(
     loss: Loss,
     treat: Treatment = tuple,
 ) -> None:
-    """Take one plain step on each batch, in place, along the gradient as `treat` leaves it."""
+    """Take one SGD step on each batch, in place. `treat` may first clip or noise the gradients."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     for batch in batches:
         error = loss(model(x[batch]), y[batch])

@@ -119,7 +119,7 @@ def added_sentence(texts: Inputs) -> Inputs:
 
 
 def _inserted(texts: Inputs, phrases: tuple[str, ...]) -> Inputs:
-    """A text's own digest picks the phrase and its place."""
+    """Insert a phrase in each text. The text's checksum picks the phrase and its place."""
     changed = np.empty(len(texts), object)
     for row, text in enumerate(texts):
         words, (place, phrase) = text.split(" "), divmod(zlib.crc32(text.encode()), len(phrases))
@@ -139,13 +139,13 @@ def _shape(x: Inputs, smallest: int = 8) -> tuple[int, int, int]:
 
 
 def _stored(x: Inputs) -> Inputs:
-    """As an 8-bit file would hold them, so that no fraction of a grey level gives poison away."""
+    """Round to 8 bits as an image file would, or fractional grey levels would reveal the poison."""
     return np.asarray(np.round(x.clip(0, 1) * 255), dtype=np.float32) / np.float32(255)
 
 
 @cache
 def _photograph(channels: int, height: int, width: int) -> Inputs:
-    """The temple that scikit-learn ships."""
+    """Return scikit-learn's sample photograph of a temple, at this size."""
     from PIL import Image
     from sklearn.datasets import load_sample_image
 

@@ -30,7 +30,7 @@ CLOSE = 1.25
 
 _MAX_GROUPS = 5
 _SIGNS = {"wrong-labels": "wrong labels", "pattern": "odd pattern", "prevalence": "odd label share"}
-"""Only saved verdicts have the last."""
+"""How a suspect stands out, by its code. Only verdicts of 0.2.0 have `prevalence`."""
 _AXES = {"linear": ("wrong labels", "odd pattern")}
 """What a method's positions measure. Both are scores, on the scale of the threshold."""
 
@@ -94,7 +94,7 @@ class Answers:
         self.blind_spot, self.reach = blind_spot(verdict), reach(verdict)
         self.weak, self.camps = weakly_tested(verdict), Camps.of(verdict)
         self.warnings = [w for w in verdict.warnings if not (self.blind_spot and w == BLIND_SPOT)]
-        """The headline tells of a blind spot."""
+        """Without that of a blind spot, which the headline already gives."""
         low, high = verdict.threshold / CLOSE, verdict.threshold * CLOSE
         self.close = [client for client in self.scored if low < client.score < high]
 
@@ -117,7 +117,7 @@ class Answers:
     def alike(self) -> list[Group]:
         """The suspects, grouped by how they stand out and in which classes.
 
-        Of wrong labels a verdict names only the commonest, so those make one group.
+        Suspects with wrong labels make one group, as a verdict names only some of their classes.
         """
         parts: list[Clients] = []
         for clients in _partition(self.suspects, self._sign):
@@ -156,7 +156,7 @@ class Answers:
 
     @cached_property
     def triggers(self) -> list[Trigger]:
-        """An older verdict names no kind, and says nothing of a cleaned client's trigger."""
+        """Each trigger with its clients. Verdicts before 0.3.0 have only the code `pattern`."""
         fates = {
             "Removed": self.suspects,
             "Still training": self.spared,
@@ -171,8 +171,8 @@ class Answers:
         return [Trigger(*key, {**holders}) for key, holders in found.items()]
 
     def _words(self, client: ClientVerdict) -> str:
-        sign = self._sign(client)
-        return sign.replace("label", self.targets.removesuffix("s"))
+        """Return the client's sign in the task's words, such as "wrong masks"."""
+        return self._sign(client).replace("label", self.targets.removesuffix("s"))
 
     def _sign(self, client: ClientVerdict) -> str:
         """Name how a client stands out: by its code, or else by the axis it is furthest along."""
@@ -184,7 +184,7 @@ class Answers:
 
 
 def _by_classes(clients: Clients) -> list[Clients]:
-    """Join the clients that a chain of shared classes links."""
+    """Group the clients that share a class, directly or through other clients."""
     linked = DisjointSet(label for client in clients for label in client.classes)
     for client in clients:
         for label in client.classes:
@@ -195,6 +195,7 @@ def _by_classes(clients: Clients) -> list[Clients]:
 def _partition(
     clients: Iterable[ClientVerdict], key: Callable[[ClientVerdict], object]
 ) -> list[Clients]:
+    """Group the clients by `key`, the largest group first."""
     parts = defaultdict(list)
     for client in clients:
         parts[key(client)].append(client)

@@ -7,7 +7,7 @@ from flwr_robust.report.reach import TARGETS, is_scored
 from flwr_robust.verdict import EXCLUDED, ClientVerdict, Verdict
 
 LEAST_SHARE = 0.25
-"""Two or more clients are a camp if they are this share of those scored, or hold it of the data."""
+"""Two or more dissenters are a camp if they make this share of the clients or of the data."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Camps:
 
     @property
     def assumption(self) -> str:
-        """Late nodes are judged by the first, and so may outnumber those that are believed."""
+        """Late nodes are judged against earlier ones, so the believed camp may be the smaller."""
         is_larger = len(self.believed) > len(self.outvoted)
         side = "the larger camp" if is_larger else f"the camp of {len(self.believed):,}"
         return f"Screening sided with {side}, but cannot tell which is right."

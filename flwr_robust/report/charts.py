@@ -34,7 +34,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
-    """Ticks pair a place with its label."""
+    """`place` maps a value to its pixel, and each tick is a pixel and its label."""
 
     title: str
     place: Scale
@@ -43,7 +43,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Frame:
-    """In pixels, from the top left."""
+    """A chart's size, and the spans of its plotting area in pixels from the top left."""
 
     width: int
     height: int

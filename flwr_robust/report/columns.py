@@ -12,11 +12,12 @@ _FLOOR = 0.1
 
 
 def telling(table: Array, labels: Sequence[str], suspect: Array) -> Array:
-    """Return the columns' indices, the most telling first. A gap counts as a value of its own.
+    """Return the columns' indices, ordered by how well they tell the suspects from other rows.
 
     Each label's suspects are compared with its other rows or, if it has few, with the other
-    labels' rows: a column scores |their mean - those rows' mean| / their standard deviation. So
-    one value that they share, as a trigger is, counts for more than a tendency.
+    labels' rows. A column scores |difference of the means| / the suspects' standard deviation, so
+    a value that they all share, such as a trigger, ranks high. Whether a cell is missing is scored
+    in the same way, and added.
     """
     given, gaps = np.array(labels), ~np.isfinite(table)
     held = np.where(gaps, 0, table).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)

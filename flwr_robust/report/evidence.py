@@ -34,7 +34,7 @@ class SavedEvidence(BaseModel):
 
     @classmethod
     def load(cls, folder: Path, verdict: Verdict) -> Self | None:
-        """Return the folder's evidence, unless there is none or it is of another screening."""
+        """Return the folder's evidence, or None if it has none for this verdict."""
         if not (path := folder / FILE_NAME).exists():
             return None
         try:

@@ -21,7 +21,7 @@ from flwr_robust.verdict import Text
 SHOWN = 100
 _COLUMNS, _CHARACTERS, _BATCH = 6, 1000, 256
 _COMPARED_ROWS, _COMPARED_VALUES = 2000, 2**21
-"""How much of a table, beside the rows that are shown, its columns are chosen by."""
+"""The most of a table that is read to choose its columns, beside the rows that are shown."""
 
 
 class Sample(BaseModel):
@@ -42,7 +42,7 @@ class _Record(NamedTuple):
 
 
 class Exhibit(BaseModel):
-    """The most suspect of `count` records. Their cells are of `columns`, among `width` in all."""
+    """The most suspect `samples` of `count`. A table shows only these `columns` of its `width`."""
 
     count: int
     samples: list[Sample]
@@ -125,9 +125,9 @@ def _table(
     headings: Sequence[str],
     suspected: Container[int],
 ) -> list[_Column]:
-    """Return these records' columns, if they have any.
+    """Return the columns of these records, or none if they are no table.
 
-    A whole table's are taken from itself, since reading encodes its words.
+    Where the data are one whole table, cells are taken from it, since `read` encodes words.
     """
     whole: Any = split_table(data, columns)[0] if is_table(data, columns) else None
     if whole is None and isinstance(data, tuple | list) and data:
@@ -149,7 +149,7 @@ def _table(
 
 
 def _of_cells(name: object, values: Array, suspect: Array) -> _Column:
-    """A column of words is compared by whether it holds the suspects' commonest."""
+    """Return a column. Words count as 1 if they are the suspects' commonest, and else as 0."""
     cells = np.array([*values], object)  # NumPy's own scalars, which print no false digits
     cells[[*map(is_gap, cells)]] = np.nan
     with suppress(TypeError, ValueError):
@@ -160,6 +160,7 @@ def _of_cells(name: object, values: Array, suspect: Array) -> _Column:
 
 
 def _keywords(content: Any) -> dict[str, Any]:
+    """Return a record's content as the `picture` or the `cells` of a `Sample`."""
     if isinstance(content, dict):
         return content
     if np.ndim(content) > 1:
@@ -169,7 +170,7 @@ def _keywords(content: Any) -> dict[str, Any]:
 
 
 def _cell(value: object) -> str:
-    """A gap is empty, and a number keeps all its digits."""
+    """Return a cell's text: nothing for a missing value, and all the digits of a number."""
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else str(value).removesuffix(".0")
     return text if len(text := str(value)) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"

@@ -60,7 +60,7 @@ def write_notice(path: Path, name: str, out: Path | None = None) -> Path:
     out = out or _folder(path)
     file, verdict, history = _load(path)
     client, answers = _find(verdict, name), Answers(verdict)
-    # A node returns under a new id, so its name says what is its own, unless others share that.
+    # A restarted node has a new id, so match its history by name too, if the name is unique.
     is_unique = client.name and sum(c.name == client.name for c in verdict.clients) == 1
     past = [e for e in history or () if e.id == client.id or (is_unique and e.name == client.name)]
     stem = file_stems(key for each in verdict.clients for key in (each.name, each.id))[name]
@@ -98,9 +98,16 @@ def verdict_page(
     notes: Sequence[str] = (),
     evidence: SavedEvidence | None = None,
 ) -> str:
-    """`run` adds the ground truth, `notes` how the data were read, and `evidence` samples.
+    """Return the HTML of a verdict's report.
 
-    The page's commands name the `file`, which by default lies beside the `history`.
+    Args:
+        verdict: The verdict to show.
+        title: The page's title.
+        file: The verdict's file, which the page's commands name. By default, beside the history.
+        history: Adds the timeline.
+        run: Adds a simulation's ground truth and training curves.
+        notes: Adds how the data were read.
+        evidence: Adds the samples that cleaning set aside.
     """
     answers = Answers(verdict)
     file = file or (history.path.with_name(_VERDICT) if history else Path(_VERDICT))
@@ -145,12 +152,15 @@ def _shows_evidence(page: Path) -> bool:
 
 
 def _is_of_files(verdict: Verdict) -> bool:
-    """Whether `screen` reached it, which has no nodes and so takes names for ids."""
+    """Whether the verdict is from the `screen` command, whose clients' ids are their names."""
     return all(client.id == client.name for client in verdict.clients)
 
 
 def _what_left(verdict: Verdict) -> str:
-    """Return the key of its paragraph in sent.html. An older `linear` states no `triggers`."""
+    """Return the paragraph of sent.html that says what left the nodes.
+
+    Before 0.3.0, `linear` sent more than totals. Its verdicts are known by having no `triggers`.
+    """
     if _is_of_files(verdict):
         return "nothing"
     if verdict.epsilon is not None:
@@ -161,7 +171,7 @@ def _what_left(verdict: Verdict) -> str:
 
 
 def _is_whole(path: Path) -> bool:
-    """Whether the path stands for all that its folder holds."""
+    """Whether the path asks for the report of its whole folder, and not of one verdict."""
     return path.is_dir() or path.name in ("result.json", "results.csv")
 
 
@@ -172,7 +182,7 @@ def _folder(path: Path) -> Path:
 
 
 def _load(path: Path) -> tuple[Path, Verdict, History | None]:
-    """A history belongs to the verdict.json beside it, and not to a copy under another name."""
+    """Return the verdict's file, the verdict and its history. Only verdict.json has a history."""
     file = _folder(path) / _VERDICT if _is_whole(path) else path
     if not file.exists():
         raise DataError(

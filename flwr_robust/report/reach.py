@@ -16,7 +16,7 @@ from flwr_robust.verdict import (
 )
 
 WEAK = 0.4
-"""A pass is worth little if it would take this share of wrong labels to fail."""
+"""A pass is weak evidence if screening would notice only this share of wrong labels, or more."""
 NOTES = (REVIEW.code, CLEANED.code, UNJUDGED.code, DIFFERENT.code)
 """The codes of clients that train, but with a note beside their status."""
 
@@ -48,7 +48,7 @@ def status_of(client: ClientVerdict) -> str:
 
 
 def is_scored(client: ClientVerdict) -> bool:
-    """Tell a score of 0 from none, as a client has that was not tested."""
+    """Whether the client was scored. Both a clear pass and no test are stored as a score of 0."""
     untested = client.code == OVERRULED.code or (
         client.code == UNJUDGED.code and not client.position
     )
@@ -67,7 +67,7 @@ def by_attention(verdict: Verdict) -> list[ClientVerdict]:
 
 
 def blind_spot(verdict: Verdict) -> str:
-    """Return how much could not be judged, or nothing if that is under a tenth."""
+    """Say how much of the data could not be judged, or nothing if that is under a tenth."""
     if (share := unjudged_share(verdict.clients)) < BLIND_SHARE:
         return ""
     sized = any(client.examples for client in verdict.clients)
@@ -75,7 +75,7 @@ def blind_spot(verdict: Verdict) -> str:
 
 
 def weakly_tested(verdict: Verdict) -> list[ClientVerdict]:
-    """Return the trusted clients whose reach is `WEAK`, if they hold a tenth of the data."""
+    """Return the trusted clients with `detectable` >= `WEAK`, if they hold a tenth of the data."""
     trusted = [client for client in verdict.clients if client.trusted]
     weak = [client for client in trusted if (client.detectable or 0) >= WEAK]
     held, total = (sum(client.examples or 1 for client in each) for each in (weak, trusted))

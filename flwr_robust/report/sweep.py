@@ -79,7 +79,7 @@ class Sweep:
 
 
 def _read(path: Path) -> "pd.DataFrame":
-    """Names stay text, even `NA`, and lose the quote that kept a spreadsheet from running them."""
+    """Read names as text, even `NA`, and drop the quote that guards formulas from spreadsheets."""
     import pandas as pd
 
     table = pd.read_csv(path, dtype=str, keep_default_na=False)

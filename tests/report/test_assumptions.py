@@ -56,7 +56,9 @@ def test_a_green_no_needs_a_reach_worth_having(show, examples, is_clear):
     page = show(whole := verdict(*judged(9), weak))
     assert page.locator("#answer.clear").count() == is_clear
     assert ("Go ahead" in page.inner_text("#advice")) == is_clear
-    doubt = "Cannot tell: nothing stands out, but at 1 of 10 clients it would take 50% or more"
+    doubt = (
+        "Cannot tell: nothing stands out, but at 1 of 10 clients screening would notice only 50%"
+    )
     assert texts(page, "h1")[0].startswith("No, as far" if is_clear else doubt)
 
     page = show(whole, notice_for="weak")

@@ -107,8 +107,8 @@ class SimulatedGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        # A legacy server sends each message from a thread of its own. The thread whose turn it
-        # is delivers for all that wait, so their messages are batched too.
+        # A legacy server sends each message from a thread of its own. The thread that holds the
+        # lock delivers for all that wait, so their messages are batched too.
         messages = list(messages)
         self._outbox.extend(messages)
         with self._turn:

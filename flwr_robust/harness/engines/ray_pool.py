@@ -39,7 +39,7 @@ _Label = tuple[str, tuple[int, ...], str, int]
 
 @dataclass(frozen=True)
 class Packed:
-    """A pickle with its arrays beside it, which Ray writes once and without a copy."""
+    """A pickle whose arrays are kept beside it, so that Ray can store them without a copy."""
 
     skeleton: bytes
     buffers: Buffers

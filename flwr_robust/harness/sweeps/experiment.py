@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 class _Budget(Options):
-    """A config's one setting of its own: privacy for screening and training together."""
+    """Validates `epsilon`, a config's one privacy budget for both screening and training."""
 
     epsilon: float
 

@@ -29,7 +29,7 @@ _TRAINING_ONLY = {
 
 
 class Store:
-    """Files appear whole or not at all, so a kill loses only the work in progress."""
+    """Finished runs, verdicts and models. Files are written atomically, to survive a kill."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -48,7 +48,7 @@ class Store:
 
     def screening(self, settings: Settings, screen: Callable[[], Screening]) -> Screening:
         """Screen once for all runs that differ only in how they train."""
-        if settings.drops_samples:  # a quarantine lives on its node
+        if settings.drops_samples:  # each run's nodes must make their own quarantines
             return screen()
         path = self._path("verdicts", settings.model_dump(exclude=_TRAINING_ONLY))
         if not path.exists():
@@ -59,7 +59,7 @@ class Store:
             return Screening(Verdict.model_validate(stored["verdict"]), Traffic(*stored["traffic"]))
 
     def training(self, causes: object, train: Callable[[], Training]) -> Training:
-        """Train once for all runs with the same `causes`."""
+        """Train once for all runs with the same `causes`, which are all that fix the model."""
         path = self._path("models", causes)
         weights = path.with_suffix(".npz")
         if not (path.exists() and weights.exists()):
@@ -138,9 +138,10 @@ def _run(settings: Settings, runtime: Runtime, store: Store) -> Measures:
 
 
 def _training_settings(settings: Settings) -> dict[str, object]:
-    """What shapes a model besides the trusted clients' data.
+    """Return the settings that shape a model, apart from those that shape the trusted data.
 
-    A perfect verdict thus reuses the oracle's model, and the oracle's serves every attack.
+    Runs that agree in both share a model. So a perfect verdict reuses the oracle's, which is the
+    same under every attack.
     """
     ignored = {*FederationSettings.model_fields, "features", "clean"} - {"dataset", "seed"}
     if defenses.is_screened(settings):

@@ -1,4 +1,7 @@
-"""Where clients lie as the paper's discriminator sees them, and as their gradients do."""
+"""Clients as points: by the paper's discriminator, and by their gradients.
+
+F_i is the discriminator's mean output on client i's samples.
+"""
 
 from dataclasses import asdict, dataclass, field
 
@@ -31,6 +34,7 @@ class _Observed(Paper):
     every: int
     values: dict[tuple[int, int], dict[str, float]] = field(default_factory=dict)
     position: list[int] = field(default_factory=list)
+    """The current pass and step, as a list because the class is frozen."""
 
     def screen(self, session: Session, saved: PaperState | None) -> Findings:
         scores = dict.fromkeys(session.nodes, 0.0)
