@@ -23,22 +23,26 @@ from benchmarks.store import Store
 from flwr_robust import FlwrRobustError
 
 CALLS = {
-    "verdict-1000": "server.verdict(1000)",
-    "verdict-4000": "server.verdict(4000)",
+    "local": "simulators.harness()",
+    "training": "simulators.harness(screening=False)",
+    "bare": "simulators.bare_loop()",
+    "round": "training_round.against_fedavg(500)",
+    "classes": "verdict.many_classes(1000)",
     "client-32": "client.against_epoch(1000, 32)",
     "client-224": "client.against_epoch(96, 224)",
     "client-512": "client.large_images(256)",
     "csv": "csv_file.against_pandas(100_000)",
     "large-csv": "csv_file.against_pandas(200_000)",
-    "local": "simulators.harness()",
-    "training": "simulators.harness(screening=False)",
-    "bare": "simulators.bare_loop()",
-    "round": "server.training_round(500)",
+    "clients": "verdict.many_clients(100_000)",
+    "clients-before": "verdict.many_clients(100_000)",
     "pfl": "on_pfl.train()",
     "ray": "simulators.harness('ray')",
     "flwr-run": "simulators.flwr_run()",
 }
-ON_REQUEST = "pfl", "ray", "flwr-run"
+ON_REQUEST = "clients", "clients-before", "pfl", "ray", "flwr-run"
+BEFORE = "997e92e"
+"""Release 0.2.0, on which the calls that are named `-before` run."""
+ROOT = Path(__file__).resolve().parents[2]
 
 _SCRIPT = """
 import json, logging, flwr.common
@@ -46,34 +50,40 @@ from benchmarks.speed import {module}
 logging.getLogger("flwr").setLevel(logging.ERROR)
 json.dump({call} or {{}}, open("figures.json", "w"))
 """
-# Each line has a ratio of two figures, or one figure of memory, and may have a target.
-_LINES = [
-    (
-        "The server's verdict on 4,000 clients, against 1,000",
-        "verdict-4000.server verdict-1000.server",
-        None,
-    ),
-    ("The memory of those 4,000, with the server", "verdict-4000.gb", None),
-    ("A client at 32 px, against an epoch of `cnn`", "client-32.screen client-32.epoch", 1),
-    ("At 224 px, against an epoch of ResNet-18", "client-224.screen client-224.epoch", 0.2),
-    ("A client with 256 images of 512 px", "client-512.gb", 1),
-    ("A CSV of 100,000 by 50, against `pandas.read_csv`", "csv.screen csv.read", 10),
-    ("A CSV of 10 million cells", "large-csv.gb", 0.8),
-    ("A run on `local`, against its training alone", "local.cpu training.cpu", None),
-    ("Its training, against a bare loop", "training.cpu bare.cpu", 1.3),
-    ("Its training, against pfl-research", "training.cpu pfl.cpu", 1),
-    ("A round of `RobustFedAvg`, against FedAvg", "round.robust round.fedavg", None),
-    ("A round of `Screened(FedAvg())`", "round.screened round.fedavg", None),
-    ("A run on `local`, against `flwr run`", "local.wall flwr-run.whole", None),
-    ("A run on `ray`, against `flwr run`", "ray.wall flwr-run.whole", None),
-]
+# Each line has a ratio of two figures, or one figure.
+_LINES = {
+    "A run on `local`, against a bare loop": "local.cpu bare.cpu",
+    "Its training alone, against that loop": "training.cpu bare.cpu",
+    "Its training alone, against pfl-research": "training.cpu pfl.cpu",
+    "The run under `flwr run`, against `local`": "flwr-run.whole local.wall",
+    "The run under `flwr run`, against `ray`": "flwr-run.whole ray.wall",
+    "The server with 100,000 clients, against 0.2.0": "clients.server clients-before.server",
+    "The server with 1,000 classes at 32 px": "classes.server",
+    "A round of `RobustFedAvg`, against FedAvg": "round.robust round.fedavg",
+    "A round of `Screened(FedAvg())`, against FedAvg": "round.screened round.fedavg",
+    "A reference node at 32 px, against an epoch of `cnn`": "client-32.screen client-32.epoch",
+    "A later node, against that epoch": "client-32.late client-32.epoch",
+    "Its check for changed data, against that epoch": "client-32.watch client-32.epoch",
+    "A reference node at 224 px, against ResNet-18's": "client-224.screen client-224.epoch",
+    "The memory of a node with 256 images of 512 px": "client-512.gb",
+    "A CSV of 100,000 by 50, against `pandas.read_csv`": "csv.screen csv.read",
+    "The memory for a CSV of 10 million cells": "large-csv.gb",
+}
 
 
-def measure(call: str) -> dict[str, float]:
+def measure(name: str) -> dict[str, float]:
+    if not name.endswith("-before"):
+        return _in_a_process(CALLS[name], Path(flwr_robust.__file__).parents[1])
+    with TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", BEFORE, "flwr_robust"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        return _in_a_process(CALLS[name], Path(folder))
+
+
+def _in_a_process(call: str, package: Path) -> dict[str, float]:
     """Return a process's own figures, its time and its peak memory."""
-    roots = Path(flwr_robust.__file__).parents[1], Path(__file__).resolve().parents[2]
     env = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, (*roots, *filter(None, sys.path)))),
+        "PYTHONPATH": os.pathsep.join(map(str, (package, ROOT, *filter(None, sys.path)))),
         "FLWR_ROBUST_DATA": str(data.folder().resolve()),
         "OMP_NUM_THREADS": "1",
     }
@@ -93,13 +103,12 @@ def measure(call: str) -> dict[str, float]:
 def lines(measured: Mapping[str, Mapping[str, float]]) -> Iterator[list[str]]:
     """The lines whose figures have all been measured."""
     known = {f"{name}.{key}": v for name, own in measured.items() for key, v in own.items()}
-    for work, names, target in _LINES:
+    for work, names in _LINES.items():
         if known.keys() >= {*names.split()}:
             value, *base = (known[name] for name in names.split())
-            figure, unit = (value / base[0], "") if base else (value, " GB")
-            ratio = f"{value:.3g} s / {base[0]:.3g} s = " if base else ""
-            met = "met" if figure <= (target or 0) else "**missed**"
-            yield [work, f"{ratio}{figure:.2f}{unit}", f"{target}{unit}, {met}" if target else ""]
+            unit = "GB" if names.endswith(".gb") else "s"
+            ratio = "".join(f" / {each:.3g} s = {value / each:.2f}" for each in base)
+            yield [work, f"{value:.3g} {unit}{ratio}"]
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -110,5 +119,5 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> None:
     store = Store("speed")
     for name in options.only:
-        store.get(name, partial(measure, CALLS[name]))
-    print(table(["Work", "Measured", "Target"], lines(store.known), names=3))
+        store.get(name, partial(measure, name))
+    print(table(["Work", "Measured"], lines(store.known)))

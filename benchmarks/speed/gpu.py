@@ -25,6 +25,7 @@ def timings(device: Literal["cpu", "cuda"]) -> dict[str, float]:
     for side, samples in (32, 256), (224, 32):
         client = against_epoch(samples, side, "digits", device, wall=True)
         seconds[f"Screening {samples} images of {side} px"] = client["screen"]
+        seconds[f"The same at a later node, {side} px"] = client["late"]
         seconds[f"An epoch on {samples} images of {side} px"] = client["epoch"]
     for model in "mlp", "cnn":
         start = perf_counter()

@@ -12,6 +12,7 @@ from flwr_robust.harness import Runtime, Settings, simulate
 from flwr_robust.harness.federation import Federation
 from flwr_robust.harness.measures import accuracy
 from flwr_robust.harness.models import Classifier, build_model
+from flwr_robust.harness.samples import to_float
 from flwr_robust.harness.training import decayed
 
 APP = Path(__file__).resolve().parents[2] / "simulations/app"
@@ -50,7 +51,8 @@ def bare_loop() -> dict[str, float]:
 
 
 def tested(model: Classifier, federation: Federation) -> dict[str, float]:
-    return {"accuracy": accuracy(model, federation.dataset.test_x, federation.dataset.test_y)}
+    dataset = federation.dataset
+    return {"accuracy": accuracy(model, to_float(dataset.test_x), dataset.test_y)}
 
 
 def flwr_run(rounds: int = 10) -> dict[str, float]:

@@ -151,7 +151,7 @@ class SimulatedGrid(Grid):
             "num-partitions": len(self.node_ids),
             **self._node_configs[partition],
         }
-        state = self._states.get(node_id, RecordDict())
+        state = self._states[node_id] if node_id in self._states else RecordDict()
         return Context(self._run.run_id, node_id, node_config, state, self._run_config)
 
 

@@ -1,15 +1,12 @@
-"""The server's share of screening, and of a training round."""
+"""The server's share of a training round."""
 
 from statistics import median
 from time import process_time
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord
 from flwr.serverapp.strategy import FedAvg, Strategy
 
 from benchmarks import data
-from benchmarks.federations.dealt import images
-from benchmarks.speed.client import TimedApp, screen_all
 from benchmarks.speed.simulators import MNIST
 from flwr_robust import RobustFedAvg, Screened
 from flwr_robust.harness import Runtime, Settings
@@ -20,17 +17,7 @@ from flwr_robust.harness.simulation import Simulation
 REPEATS = 5
 
 
-def verdict(clients: int) -> dict[str, float]:
-    """Screening's time outside the clients' code. Each holds 15 of MNIST's digits."""
-    sites = images("mnist", clients, 15, np.random.default_rng(0))
-    held = [(site.x, site.y) for site in sites]
-    screen_all(TimedApp(held, "cpu", process_time), 20)  # which imports the method
-    app, start = TimedApp(held, "cpu", process_time), process_time()
-    screen_all(app, clients)
-    return {"server": process_time() - start - sum(app.seconds)}
-
-
-def training_round(clients: int) -> dict[str, float]:
+def against_fedavg(clients: int) -> dict[str, float]:
     """Time configure_train and aggregate_train, with every client training, in turns."""
     settings = Settings(**MNIST, clients=clients, defense="none")
     with launched(settings, Runtime(data_dir=data.folder(), device="cpu")) as simulation:
