@@ -1,10 +1,11 @@
 """A user's batch, whatever holds it, as arrays of inputs and a label for each record."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ from flwr_robust.layout import Layout, column_key, spread_over
 from flwr_robust.schema import Array
 
 SPARSE_WIDTH = 4096
-"""A sparse matrix's further columns are added to its first so many."""
+"""A wider sparse matrix is folded to this width: column j is added to column j mod width."""
 _LARGEST_LABEL = 2**53
+_UNNAMED = Layout()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Batch:
     """Why some rows' targets are no classes. Their labels read as missing."""
     attended: Array | None = None
     """If the inputs are token ids, which of them are not padding."""
-    layout: Layout = field(default_factory=Layout)
+    layout: Layout = _UNNAMED
     gappy: bool = False
     """Whether the inputs are the rows of a table, in which NaN is a gap and no fault."""
     beside: Mapping[str, Values] = field(default_factory=dict)
@@ -54,8 +56,8 @@ class Batch:
             self,
             positions=self.positions[rows],
             inputs=self.inputs[rows],
-            targets=[self.targets[row] for row in rows],
-            labels=[self.labels[row] for row in rows],
+            targets=[*compress(self.targets, kept)],
+            labels=[*compress(self.labels, kept)],
             flaws={new: self.flaws[old] for new, old in enumerate(rows) if old in self.flaws},
             attended=None if self.attended is None else self.attended[rows],
             beside={name: values[rows] for name, values in self.beside.items()},
@@ -65,10 +67,17 @@ class Batch:
     def is_numeric(self) -> bool:
         return is_tensor(self.inputs) or self.inputs.dtype != object
 
+    @property
+    def is_array(self) -> bool:
+        """Whether the inputs are one array of numbers, with no padding to remove."""
+        return self.is_numeric and self.attended is None
+
     def others(self) -> dict[str, "Batch"]:
-        """Return the batch with each of the inputs `beside` its main one in that one's place."""
-        alone = replace(self, attended=None, layout=Layout(), beside={})
-        return {name: replace(alone, inputs=values) for name, values in self.beside.items()}
+        """Return a batch for each input `beside` the main one, with that as its only input."""
+        return {
+            name: replace(self, inputs=values, attended=None, layout=_UNNAMED, beside={})
+            for name, values in self.beside.items()
+        }
 
     def each_input(self) -> list[Any]:
         """Return each record's text or array, without any padding."""
@@ -85,8 +94,9 @@ def parse(raw: Any, columns: Columns | None) -> Batch:
     *keys, target = all_keys(raw, columns)
     targets = _as_targets(raw[target])
     labels, flaws = _as_labels(targets)
-    batch = Batch(np.arange(len(labels)), None, targets, labels, flaws)
+    batch = partial(Batch, np.arange(len(labels)), targets=targets, labels=labels, flaws=flaws)
     fields: Any = {key: raw[key] for key in keys}
+    gappy = False
     if keys[0] == "input_ids":
         fields["attention_mask"] = raw.get("attention_mask")
     elif isinstance(given := raw[keys[0]], Table):
@@ -96,11 +106,11 @@ def parse(raw: Any, columns: Columns | None) -> Batch:
         inner = {key: nested[key] for key in input_keys(nested) + mask}
         fields = inner | {f"field {key}": raw[key] for key in keys[1:]}
     else:
-        batch = replace(batch, gappy=isinstance(given, np.ndarray) and given.ndim < 3)
-    batch = _with_inputs(batch, fields)
-    if len(batch.inputs) != len(targets):
-        raise DataError(f"a batch has {len(batch.inputs)} inputs but {len(targets)} labels")
-    return batch
+        gappy = isinstance(given, np.ndarray) and given.ndim < 3
+    parsed = _with_inputs(partial(batch, gappy=gappy), fields)
+    if len(parsed.inputs) != len(targets):
+        raise DataError(f"a batch has {len(parsed.inputs)} inputs but {len(targets)} labels")
+    return parsed
 
 
 def as_texts(batch: Mapping[Any, Any]) -> dict[str, Any] | None:
@@ -119,13 +129,13 @@ def collate(records: Sequence[Any]) -> Any:
 
 
 def _column(values: list[Any]) -> Any:
-    return (
-        collate(values) if isinstance(values[0], Mapping) and "input_ids" in values[0] else values
-    )
+    """Collate a tokenizer's outputs in turn. Other values stay a list."""
+    are_tokenized = isinstance(values[0], Mapping) and "input_ids" in values[0]
+    return collate(values) if are_tokenized else values
 
 
 def _as_fields(given: Any, count: int) -> Mapping[Any, Any] | None:
-    """Return inputs that are nested in a dict, a tuple or Keras's lists, or None if it is one."""
+    """Unpack several inputs from a dict, tuples or Keras's lists. Return None for one input."""
     if isinstance(given, list | tuple) and len(given) > 0:
         ranks = {len(getattr(each, "shape", ())) for each in given}
         if isinstance(given[0], Mapping):
@@ -139,35 +149,36 @@ def _as_fields(given: Any, count: int) -> Mapping[Any, Any] | None:
 
 
 def _form(value: Any) -> object:
+    """Return a key that is equal for values of one kind and shape."""
     is_image = hasattr(value, "getbands")
     return "image" if is_image else isinstance(value, str) or tuple(getattr(value, "shape", ()))
 
 
-def _with_inputs(batch: Batch, fields: Mapping[Any, Any]) -> Batch:
-    """Return the batch with the first field for its inputs, or with the columns of a table."""
+def _with_inputs(batch: Callable[..., Batch], fields: Mapping[Any, Any]) -> Batch:
+    """Build the batch. Its main input is the first field, or else all numeric fields joined."""
     (first, given), *others = fields.items()
     if first == "input_ids":
         inputs, attended = _as_tokens(given, fields.get("attention_mask"))
-        batch = replace(batch, inputs=inputs, attended=attended)
     else:
-        batch = replace(batch, inputs=as_inputs(given))
+        inputs, attended = as_inputs(given), None
     beside = {}
     for key, values in others:
         with suppress(DataError, TypeError, ValueError, KeyError):  # no model can read it either
             rows = as_inputs(_without_gaps(values))
-            if key != "attention_mask" and len(rows) == len(batch.inputs):
+            if key != "attention_mask" and len(rows) == len(inputs):
                 beside[column_key(str(key))] = rows
-    stands_apart = batch.attended is not None or first in INPUT_KEYS or not _is_rows(batch.inputs)
-    if not isinstance(fields, Table) and (stands_apart or not beside):
-        return replace(batch, beside=beside)
-    beside = {column_key(str(first)): batch.inputs, **beside}
+    is_main = not beside or attended is not None or first in INPUT_KEYS or not _is_rows(inputs)
+    if is_main and not isinstance(fields, Table):
+        return batch(inputs, attended=attended, beside=beside)
+    beside = {column_key(str(first)): inputs, **beside}
     columns = {key: to_numpy(beside.pop(key)) for key in [*beside] if _is_rows(beside[key])}
     names = (spread_over(k, n) if (n := v.shape[1]) > 1 else [k] for k, v in columns.items())
     layout, rows = Layout(tuple(chain.from_iterable(names))), np.hstack([*columns.values()])
-    return replace(batch, inputs=rows, layout=layout, gappy=True, beside=beside)
+    return batch(rows, layout=layout, gappy=True, beside=beside)
 
 
 def _without_gaps(values: Any) -> Any:
+    """Replace the missing texts in a list of texts with empty ones."""
     is_text = isinstance(values, list | tuple) and any(isinstance(each, str) for each in values)
     return [each if isinstance(each, str) else "" for each in values] if is_text else values
 
@@ -211,7 +222,7 @@ def _as_numbers(array: Array) -> Array:
             array = array.astype(float)
     if array.dtype.kind not in "biuf":
         raise DataError(f"inputs must be numbers, not {array.dtype}; encode them first")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _stacked(items: list[Any]) -> Values:
@@ -259,8 +270,13 @@ def _as_targets(values: Any) -> Sequence[Any]:
 
 def _as_labels(targets: Sequence[Any]) -> tuple[list[str], dict[int, str]]:
     """Return the labels as text, and the flaws of some. No label affects how another reads."""
-    if all(type(v) is str or (type(v) is int and abs(v) <= _LARGEST_LABEL) for v in targets):
-        return [*map(str, targets)], {}  # the usual case, five times as fast
+    kinds = {*map(type, targets)}
+    if kinds == {str}:
+        return [*targets], {}
+    are_whole = kinds == {int} or (kinds == {float} and all(map(float.is_integer, targets)))
+    if are_whole and max(map(abs, targets)) <= _LARGEST_LABEL:
+        names = {target: str(int(target)) for target in set(targets)}
+        return [*map(names.__getitem__, targets)], {}
     labels, flaws = [], {}
     for row, value in enumerate(targets):
         try:
@@ -272,6 +288,7 @@ def _as_labels(targets: Sequence[Any]) -> tuple[list[str], dict[int, str]]:
 
 
 def as_label(value: Any) -> str:
+    """Return a target as the name of its class, or raise a DataError if it is no class."""
     if isinstance(value, np.ndarray) and value.squeeze().ndim > 1:
         raise DataError(f"the labels are misshapen, as {value.shape}; {_one_class('segmentation')}")
     if hasattr(value, "tolist"):
@@ -292,6 +309,7 @@ def as_label(value: Any) -> str:
 
 
 def _hot_index(row: Sequence[Any]) -> float:
+    """Return the class of a one-hot or soft label, or NaN if it is all NaN."""
     if row.count(1) == 1 and row.count(0) == len(row) - 1:
         return row.index(1)
     if row and all(value != value for value in row):

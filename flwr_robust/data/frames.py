@@ -10,7 +10,7 @@ from flwr_robust.data.batch import SPARSE_WIDTH, as_texts
 from flwr_robust.data.fields import INPUT_KEYS, OTHER_INPUT_KEYS, all_keys, named, target_keys
 from flwr_robust.data.options import Columns
 from flwr_robust.data.prompts import PART_KEYS
-from flwr_robust.data.tables import encode_table
+from flwr_robust.data.tables import Table, encode_table
 from flwr_robust.errors import UnfitDataError
 
 
@@ -94,6 +94,8 @@ def as_pandas(values: Any) -> Any:
 
 def as_table(inputs: Any) -> Any:
     """Encode a DataFrame, a dict of columns or an array of cells. Return all else as it is."""
+    if isinstance(inputs, Table):
+        return inputs
     if has_columns(inputs):
         return encode_table(inputs.items()) if len(inputs) else []
     if isinstance(inputs, np.ndarray) and inputs.size:

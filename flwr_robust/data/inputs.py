@@ -19,25 +19,30 @@ Kind: TypeAlias = Inputs | Literal["arrays"]
 VOCABULARY = 4096
 """A text is the set of its words or tokens, each hashed to one of so many columns."""
 GAP = 2.0**-100
-"""A standardised gap. It counts as the column's centre, but a search for triggers can tell it."""
+"""What a gap is standardised to: almost 0, the column's centre, yet recognisable as a trigger."""
 SIDE = 64
 BANDS, FRAMES = 16, 8
 VARYING = 0.9
-"""Sizes vary if fewer than this share of the records have one shape. Else the rest are broken."""
+"""If this share of the records have one shape, the others are broken. If fewer do, sizes vary."""
 
 _WINDOW = 256
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]")  # a Chinese character is one
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]")  # or one CJK character
 
 
 def kind_of(batches: Iterable[Batch]) -> Kind:
     """Return what these first records' inputs are."""
-    records = [(batch, given) for batch in batches for given in batch.each_input()]
-    if any(isinstance(given, str) or batch.attended is not None for batch, given in records):
-        return "text"
-    shapes = Counter(given.shape for _, given in records).most_common(1)
-    if not shapes or shapes[0][1] >= VARYING * len(records):
+    shapes: Counter[tuple[int, ...]] = Counter()
+    for batch in batches:
+        if batch.is_array:
+            shapes[tuple(batch.inputs.shape[1:])] += len(batch.labels)
+        elif batch.attended is not None or any(isinstance(each, str) for each in batch.inputs):
+            return "text"
+        else:
+            shapes.update(each.shape for each in batch.inputs)
+    usual, count = (shapes.most_common(1) or [((), 0)])[0]
+    if count >= VARYING * shapes.total():
         return "arrays"
-    return "series" if sum(side > 4 for side in shapes[0][0]) <= 1 else "images"
+    return "series" if sum(side > 4 for side in usual) <= 1 else "images"
 
 
 def encode(batch: Batch, kind: Kind) -> Values:
@@ -65,9 +70,9 @@ def _column(word: str) -> int:
 
 
 def spectrogram(series: Array) -> Array:
-    """Return the log power by band and time, less each band's mean, which a microphone sets.
+    """Return the log power by band and time, less each band's mean, which varies by microphone.
 
-    Time is the longest axis, and is stretched so that each frame has as much of the signal.
+    Time is the longest axis. It is warped so that every frame holds an equal share of the loudness.
     """
     channels = np.moveaxis(np.atleast_2d(series), np.argmax(np.atleast_2d(series).shape), -1)
     channels = channels.reshape(-1, channels.shape[-1]).astype(float)

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any, Self
 
@@ -84,23 +84,19 @@ def _unpadded(data: TrainingData, columns: Columns | None) -> Iterator[Batch | U
 
 
 def _digests(batch: Batch | Unreadable, key: bytes) -> Array:
-    """Return a row for the records, and one for their targets."""
+    """Return two rows of digests: of the whole records, and of their targets alone."""
     if isinstance(batch, Unreadable) or not batch.labels:
         return np.zeros((2, int(isinstance(batch, Unreadable))), np.uint64)
-    of_label = cache(lambda label: _digest(label, key))
-    targets = np.array(
-        [
-            _digest(_trimmed(batch.targets[row]), key) if row in batch.flaws else of_label(label)
-            for row, label in enumerate(batch.labels)
-        ],
-        np.uint64,
-    )
+    of_label = {label: _digest(label, key) for label in set(batch.labels)}
+    targets = np.array([*map(of_label.get, batch.labels)], np.uint64)
+    for row in batch.flaws:
+        targets[row] = _digest(_trimmed(batch.targets[row]), key)
     inputs = [_of_inputs(each, key) for each in (batch, *batch.others().values())]
     return np.stack([np.sum([*inputs, targets], axis=0), targets])
 
 
 def _of_inputs(batch: Batch, key: bytes) -> Array:
-    if batch.is_numeric and batch.attended is None:
+    if batch.is_array:
         return _of_rows(to_numpy(batch.inputs).reshape(len(batch.labels), -1), key)
     return np.array([_of_input(given, key) for given in batch.each_input()], np.uint64)
 
@@ -136,5 +132,5 @@ def _digest(value: object, key: bytes) -> int:
 
 @lru_cache(maxsize=4)
 def _multipliers(key: bytes, bits: int) -> Array:
-    """A longer series begins with the shorter."""
+    """Return 2**bits keyed random numbers. Those for fewer bits are a prefix of them."""
     return np.frombuffer(hashlib.shake_256(key).digest(8 << bits), np.uint64)

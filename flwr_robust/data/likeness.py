@@ -1,6 +1,6 @@
 """Telling whether records keep their order when augmentation or scaling has changed their values.
 
-Labels cannot tell: class folders give the same labels however the files in each are listed.
+Labels alone cannot show that: a folder of one class gives the same labels in any order of files.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _LEAST_CORRELATION, _LEAST_Z = 0.5, 3.5
 
 def traits(batch: Batch) -> Array:
     """Return each input's size, mean, spread, skewness and kurtosis, which crops change little."""
-    if batch.is_numeric and batch.attended is None:
+    if batch.is_array:
         return _moments(to_numpy(batch.inputs).reshape(len(batch.labels), -1))
     inputs = (
         np.frombuffer(given.encode(errors="replace"), np.uint8) if isinstance(given, str) else given
@@ -38,8 +38,8 @@ def _moments(rows: Array) -> Array:
         variance, third, fourth = (
             power.sum(axis=1) / size for power in (squares, squares * values, squares * squares)
         )
-        moments = size, mean, variance**0.5, third / variance**1.5, fourth / variance**2
-    return np.stack([*map(np.nan_to_num, moments)], axis=1)
+        moments = mean, variance**0.5, third / variance**1.5, fourth / variance**2
+    return np.column_stack([size, np.nan_to_num(np.stack(moments, axis=1))])
 
 
 def ranks_in_class(values: Array, labels: Sequence[str]) -> Array:

@@ -3,19 +3,21 @@
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_tensor, is_torch
+from flwr_robust.data.arrays import is_tensor, is_torch, to_numpy
 from flwr_robust.data.augmentation import unaugmented
+from flwr_robust.data.batch import Batch
 from flwr_robust.data.frames import is_dmatrix, is_table
 from flwr_robust.data.likeness import TRAITS, traits
 from flwr_robust.data.options import Columns, TrainingData
 from flwr_robust.data.sources import Unreadable, is_pair, is_stream, read
+from flwr_robust.data.tables import Categories
 from flwr_robust.labels import MISSING
 from flwr_robust.schema import MAX_LABEL_LENGTH, MAX_MAGNITUDE, Array
 from flwr_robust.verdict import Task
@@ -27,16 +29,17 @@ UNCLEANABLE = (
 
 _BATCH = 256
 _GLANCE = 128
-"""The first records, which show how all of them read."""
+"""How many records are read to judge whether two passes give the same."""
 _MOST_MISSED = 0.25
 """The share of a shuffled stream's records that one pass may leave out, as `drop_last` does."""
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Each record's index, label, digest and `traits`, and whether no model could train on it.
+    """Each record's index, label, digest and `traits`.
 
-    A target that is no class has its text for a label, and a mask none. Both are `unclassed`.
+    A record is `broken` if no model could train on it, and `unclassed` if its target is not a
+    class. Its label is then the target as text, or empty for a mask.
     """
 
     positions: Array
@@ -81,26 +84,35 @@ def _rows(
             continue
         if not batch.labels:
             continue
-        moments = traits(batch)
-        inputs = zip(
-            *(each.each_input() for each in (batch, *batch.others().values())), strict=True
+        contents, sound = zip(*map(_contents, (batch, *batch.others().values())), strict=True)
+        rows = zip(
+            batch.positions.tolist(),
+            map(b"".join, zip(*contents, strict=True)),
+            np.all(sound, axis=0).tolist(),
+            traits(batch),
+            strict=True,
         )
-        for row, given in enumerate(inputs):
+        for row, (position, content, is_sound, moments) in enumerate(rows):
             label, target, unclassed = batch.labels[row], batch.targets[row], row in batch.flaws
-            sound = all(_is_sound(each, gappy=batch.gappy) for each in given)
-            broken = not sound or (label == MISSING and not unclassed)
-            digest = _digest(b"".join(map(_bytes, (*given, target if unclassed else label))))
+            broken = not is_sound or (label == MISSING and not unclassed)
+            digest = _digest(content + _bytes(target if unclassed else label))
             if unclassed:
                 label = "" if isinstance(target, np.ndarray) else str(target)
-            label = label[:MAX_LABEL_LENGTH]
-            yield batch.positions[row], label, digest, moments[row], broken, unclassed
+            yield position, label[:MAX_LABEL_LENGTH], digest, moments, broken, unclassed
 
 
-def _is_sound(given: str | Array, *, gappy: bool) -> bool:
-    if isinstance(given, str):
-        return True
-    sizes = np.abs(given.astype(float))
-    return bool(((sizes <= MAX_MAGNITUDE) | (gappy and np.isnan(sizes))).all())
+def _contents(batch: Batch) -> tuple[list[bytes], Any]:
+    """Return each record's main input as bytes, and whether a model could train on its values."""
+
+    def are_sound(values: Array) -> Array:
+        return np.asarray((np.abs(values) <= MAX_MAGNITUDE) | (batch.gappy and np.isnan(values)))
+
+    if batch.is_array:
+        rows = to_numpy(batch.inputs).astype(float, order="C").reshape(len(batch.labels), -1)
+        return [row.tobytes() for row in rows], are_sound(rows).all(axis=1)
+    inputs = batch.each_input()
+    sound = [isinstance(each, str) or are_sound(each.astype(float)).all() for each in inputs]
+    return [*map(_bytes, inputs)], sound
 
 
 def _bytes(value: object) -> bytes:
@@ -184,7 +196,7 @@ def is_addressable(data: TrainingData, columns: Columns | None) -> bool:
 
 
 def can_clean(data: TrainingData, columns: Columns | None) -> bool:
-    """Whether `without` works on these data, which only trying shows of a QuantileDMatrix."""
+    """Whether `without` works on these data. It is tried, since a QuantileDMatrix fails late."""
     if not is_addressable(data, columns):
         return False
     try:
@@ -197,9 +209,10 @@ def can_clean(data: TrainingData, columns: Columns | None) -> bool:
 def some_of(
     data: TrainingData, columns: Columns | None, order: Array, size: int
 ) -> TrainingData | None:
-    """Return the first `size` records in this order of them all, if that saves decoding others.
+    """Return the records at the first `size` places of `order`, a permutation of them all.
 
-    Arrays and tables are as quickly read whole, and data of another length need be.
+    Return None if all must be read: they are arrays or a table, which are as quickly read whole,
+    they have no index, or their number has changed.
     """
     if is_pair(data) or is_table(data, columns) or not is_addressable(data, columns):
         return None
@@ -235,6 +248,8 @@ def _part_without(data: Any, positions: Array) -> Any:
     kept = np.delete(np.arange(len(data)), positions)
     if isinstance(data, np.ndarray) or is_tensor(data):
         return data[kept]
+    if isinstance(data, Categories):
+        return replace(data, codes=data.codes[kept])
     if hasattr(data, "iloc"):
         return data.iloc[kept]
     if hasattr(data, "with_format"):

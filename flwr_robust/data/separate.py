@@ -36,7 +36,7 @@ def _joined(records: Iterable[Batch | Unreadable], size: int) -> Iterator[Batch 
         if isinstance(record, Unreadable) or len(record.labels) > 1:
             return None
         inputs = record.inputs
-        plain = record.is_numeric and record.attended is None and not record.beside
+        plain = record.is_array and not record.beside
         return (inputs.shape, inputs.dtype, device_of(inputs)) if plain else None
 
     for key, alike in groupby(records, kind):

@@ -25,13 +25,13 @@ from flwr_robust.data.streams import (
 from flwr_robust.errors import DataError, ScreeningError, UnfitDataError, explain, fault_of
 
 _Fetch: TypeAlias = Callable[[list[Any]], Iterator[Any]]
-"""Given lists of indices, returns a raw batch for each. It goes on after one that raises."""
+"""Given lists of indices, returns a raw batch for each. An error in one does not end the rest."""
 
 MAX_VALUES = 2**21
 """The most input values in a batch of several records, so that large images need little memory."""
 
 _STALLED = "DataLoader timed out", "DataLoader worker"
-"""How torch tells of a worker that hangs or has died. No later batch would come in its turn."""
+"""How torch's errors begin when a worker hangs or dies. Reading cannot go on after those."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Unreadable:
         cause = explain(self.error)
         if isinstance(self.error, DataError):
             return UnfitDataError(f"in record {self.position}, {cause}", fault_of(self.error))
-        return ScreeningError(  # it may pass, so the node is asked again
+        return ScreeningError(  # the error may be temporary, so the node is asked again
             f"record {self.position} cannot be read ({cause[:150]}); repair or drop it"
         )
 
@@ -58,14 +58,14 @@ def is_pair(data: TrainingData) -> bool:
 
 
 def is_stream(data: TrainingData, columns: Columns | None = None) -> bool:
-    """Whether single records have no index, as they come one after another, or in batches."""
+    """Whether records cannot be fetched by index: the data are an iterable, or made of batches."""
     if is_torch(data, "DataLoader"):
         from flwr_robust.data.loaders import is_indexed
 
         return not is_indexed(data)
     if is_pair(data) or is_table(data, columns):
         return False
-    if type(data) is list:  # records' labels may be rows too, but then of zeros and ones
+    if type(data) is list:  # of batches, unless the targets are one-hot labels of single records
         targets = [batched_targets(item, columns) for item in data[:GLANCE]]
         plain = [np.asarray(each) for each in targets if each is not None and np.ndim(each) == 1]
         return 0 < len(plain) == len(targets) and not all(
@@ -92,8 +92,15 @@ def is_separable(data: TrainingData) -> bool:
 def read(
     data: TrainingData, batch_size: int, columns: Columns | None, *, separately: bool = False
 ) -> Iterator[Batch | Unreadable]:
-    """Yield every record. Read `separately`, none can affect another, as padding would."""
-    for batch in _read(data, batch_size, columns, separately):
+    """Yield every record, in batches of at most `MAX_VALUES` values.
+
+    With `separately`, no record can affect how another is read, as padding to the longest would.
+    """
+    if not separately and is_stream(data, columns):
+        batches: Iterator[Batch | Unreadable] = read_stream(data, batch_size, columns)
+    else:
+        batches = _read_indexed(data, batch_size, columns, separately)
+    for batch in batches:
         if isinstance(batch, Unreadable) or len(batch.labels) <= (size := _room(batch)):
             yield batch
             continue
@@ -106,13 +113,10 @@ def _room(batch: Batch) -> int:
     return max(1, MAX_VALUES // max(record_size(batch), 1))
 
 
-def _read(
+def _read_indexed(
     data: TrainingData, batch_size: int, columns: Columns | None, separately: bool
 ) -> Iterator[Batch | Unreadable]:
     fetch: _Fetch
-    if not separately and is_stream(data, columns):
-        yield from read_stream(data, batch_size, columns)
-        return
     if is_table(data, columns):
         data, columns = split_table(data, columns), None
     if is_pair(data):
@@ -151,14 +155,16 @@ def _read(
         if isinstance(batch, Batch) and len(batch.labels) == len(span):
             yield replace(batch, positions=places[span.start : span.stop])
             continue
-        # Alone, each record shows whether it is the cause.
+        # The batch failed or changed its length. Read its records one by one to find the cause.
         for one, record in batches(span, 1) if len(span) > 1 else [(span, batch)]:
             if isinstance(record, Batch):  # a collate function may make any number of rows of it
                 rows = len(record.labels)
                 record = replace(record, positions=np.full(rows, places[one.start]))
                 if rows:
                     yield record.only([row == 0 or not separately for row in range(rows)])
-            elif isinstance(batch, Unreadable):  # otherwise training skips it too
+            elif isinstance(
+                batch, Unreadable
+            ):  # else the collate function drops it, in training too
                 yield record
 
 

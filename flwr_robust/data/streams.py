@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -21,11 +22,11 @@ from flwr_robust.data.pairs import length_of
 from flwr_robust.errors import DataError, SetupError
 
 MAX_RECORDS, MAX_VALUES = 10**7, 10**10
-"""A stream with more is taken to be endless."""
+"""A stream with more records, or more input values, is taken to be endless."""
 MAX_CELLS = 10**8
-"""Of a streamed table, which alone is held whole."""
+"""The limit for a streamed table, the only kind of stream that is held in memory."""
 GLANCE = 4
-"""The first items, which show whether they are batches."""
+"""How many items are read to tell whether they are batches or single records."""
 
 _CHANNELS = 4
 _CELL = str | Number | np.generic | date | time | timedelta | None
@@ -84,7 +85,7 @@ def read_stream(data: TrainingData, batch_size: int, columns: Columns | None) ->
 def record_size(batch: Batch) -> int:
     """Return how many values the first record's inputs have."""
     inputs = (batch.inputs, *batch.beside.values()) if batch.labels else ()
-    return sum(int(np.prod(np.shape(each[0]))) for each in inputs)
+    return sum(math.prod(np.shape(each[0])) for each in inputs)
 
 
 def _raw_batches(data: TrainingData, batch_size: int, columns: Columns | None) -> Iterator[Any]:
@@ -116,7 +117,7 @@ def _epoch(data: TrainingData) -> Iterator[Any]:
 
 
 def _is_endless(data: TrainingData) -> bool:
-    """Whether that is certain without reading any."""
+    """Whether the data are certain never to end. No item is read."""
     if is_keras(data):
         return not hasattr(data, "__len__") and getattr(data, "num_batches", None) is None
     if inspect.isgenerator(data):  # around `while True`, the compiler leaves no way to return
@@ -158,7 +159,10 @@ def are_batches(items: Iterable[Any], columns: Columns | None) -> bool:
 
 
 def _batch_size(item: Any, columns: Columns | None, *, later: bool) -> int:
-    """Return 0 for what may be one record: an image's channels, or a series and its forecast."""
+    """Return the item's number of records, or 0 if it could be a single record.
+
+    An image's channels, or a series and its forecast, can look like a small batch.
+    """
     with suppress(DataError, IndexError, KeyError, TypeError, ValueError):
         x, y = (item[key] for key in field_keys(item, columns))
         if isinstance(x, str) or (y := to_numpy(y)).ndim != 1 or len(x) != len(y):
@@ -182,7 +186,7 @@ def _is_streamed_table(data: TrainingData, columns: Columns | None) -> bool:
 
 
 def _whole_table(data: TrainingData) -> TrainingData:
-    """How a column reads depends on all its cells."""
+    """Load a streamed table whole, since a column's type depends on all its cells."""
     import pyarrow as pa
 
     parts, cells = [], 0

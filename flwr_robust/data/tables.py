@@ -17,8 +17,8 @@ from flwr_robust.schema import Array
 
 BUCKETS = 32
 """A column of categories becomes this many, among which each category's text picks two."""
-FEWEST_CELLS = 5
-"""A column with fewer values counts as absent, or its kind would tell of single records."""
+FEWEST_VALUES = 5
+"""A node says nothing of a column or target with fewer values, as that would reveal records."""
 VOID = frozenset({"", "nan", "#n/a", "#div/0!", "#value!", "#num!"})
 BLANKS = VOID | {"na", "n/a", "null", "?"}
 """What is written in a cell that has no value. Those not in `VOID` could also name a class."""
@@ -101,7 +101,7 @@ def _keyed(columns: list[tuple[Any, Any]]) -> dict[str, Array]:
 
 
 def _field(cells: Array, *, alone: bool) -> Array | Categories | list[str] | None:
-    least = min(FEWEST_CELLS, len(cells))
+    least = min(FEWEST_VALUES, len(cells))
     if cells.dtype.kind in "mM":
         start = np.datetime64(0, "D") if cells.dtype.kind == "M" else np.timedelta64(0, "D")
         cells = (cells - start) / np.timedelta64(1, "D")
@@ -134,6 +134,8 @@ def _field(cells: Array, *, alone: bool) -> Array | Categories | list[str] | Non
 
 
 def _hashable(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell
     return None if is_gap(cell) else cell if isinstance(cell, Hashable) else str(cell)
 
 

@@ -1,6 +1,6 @@
 """Every task as classification, so that one method, its reach and its cleaning serve them all.
 
-Each record stays one record. docs/tasks.md says what each reading cannot show.
+An adapter gives each record one class. docs/tasks.md says what poison each adapter cannot show.
 """
 
 import math
@@ -16,6 +16,7 @@ import numpy as np
 
 from flwr_robust.data.batch import Batch, as_label
 from flwr_robust.data.inputs import bag_of_words
+from flwr_robust.data.tables import FEWEST_VALUES
 from flwr_robust.errors import DataError
 from flwr_robust.labels import BLANK, MISSING, is_marker
 from flwr_robust.schema import Array
@@ -28,17 +29,23 @@ RESPONSE_CLASSES = 8
 IGNORED_TOKEN = -100
 """In the labels of Hugging Face's language models, it covers the prompt and the padding."""
 _SENTENCE = 6
-"""Targets that mostly differ, and have more words than this on average, are no classes' names."""
+"""Texts that are mostly distinct, and average more words than this, are responses, not labels."""
 _RIVALS = 256
+"""How many of a node's first responses each prompt is compared with."""
 _COPIES = 8
-"""A prompt's vote is repeated so often that the noise of thousands of words cannot drown it."""
+"""How often a prompt's vote is repeated, so that thousands of word columns do not drown it."""
 _SCALES = 2, 8
+"""The distances, in pixels, at which a region's texture is measured."""
 _MOST_CHANNELS = 8
 
 
 def infer_task(batches: Sequence[Batch]) -> Task:
-    """Return the task that most of these first records can only have, or else classification."""
-    votes = [_task_of(batch, row) for batch in batches for row in range(len(batch.labels))]
+    """Return the task that these first records' targets imply. The default is classification."""
+    votes: list[Task] = [
+        _task_of(batch, row) if row in batch.flaws else "classification"
+        for batch in batches
+        for row in range(len(batch.labels))
+    ]
     task: Task = max(sorted(set(votes)) or ["classification"], key=votes.count)
     targets = [target for batch in batches for target in batch.targets]
     if task == "classification" and "multilabel" in votes:  # one label is a set of labels too
@@ -52,10 +59,8 @@ def infer_task(batches: Sequence[Batch]) -> Task:
 
 
 def _task_of(batch: Batch, row: int) -> Task:
-    target = batch.targets[row]
-    if row not in batch.flaws:
-        return "classification"
-    values = np.asarray(target).squeeze()
+    """Return the task that a target implies, given that it is not a class."""
+    values = np.asarray(batch.targets[row]).squeeze()
     if values.dtype == object:
         return "classification"
     if values.ndim == 0:
@@ -72,12 +77,12 @@ def _task_of(batch: Batch, row: int) -> Task:
 
 
 def _is_row_of_flags(values: Collection[Any]) -> bool:
-    """Each label is there or not. NaN or -1 says that nobody has looked."""
+    """Whether each value is 1 for present, 0 for absent, or NaN or -1 for unknown."""
     return all(value in (0, 1, -1) or value != value for value in values)
 
 
 def adapter(task: Task, batches: Iterable[Batch]) -> Adapter:
-    """Return what gives a batch its classes. Some tasks first look at all the node's `batches`."""
+    """Return a function that gives a batch its classes. Some are first fitted to `batches`."""
     if task == "regression":
         return _regression(batches)
     if task == "generation":
@@ -103,7 +108,6 @@ def _derived(rows: Array) -> dict[str, Any]:
 
 def _regression(batches: Iterable[Batch]) -> Adapter:
     """A target is low or high against the node's own median, so that a site's level cancels."""
-
     distinct, counts = np.unique(_quantities(batches), return_counts=True)
     cut = distinct[np.abs(counts.cumsum() - counts.sum() / 2).argmin()] if len(counts) else 0
 
@@ -117,10 +121,14 @@ def _regression(batches: Iterable[Batch]) -> Adapter:
 def magnitude(batches: Iterable[Batch]) -> float | None:
     """Return the log10 of the targets' usual size, to the nearest half, if enough are not zero."""
     sizes = _quantities(batches, np.abs)
-    return round(2 * math.log10(np.median(sizes[sizes > 0]))) / 2 if sum(sizes > 0) >= 5 else None
+    sizes = sizes[sizes > 0]
+    return round(2 * math.log10(np.median(sizes))) / 2 if len(sizes) >= FEWEST_VALUES else None
 
 
-def _quantity(target: Any, each: Callable[[Array], Array] = np.positive) -> float:
+def _quantity(target: Any, each: Callable[[Any], Any] = np.positive) -> float:
+    """Return the mean of a target's values after `each`, or NaN if it is marked as missing."""
+    if type(target) is float:  # the usual case, many times as fast
+        return float(each(target))
     try:
         return float(np.mean(each(np.asarray(target, float))))
     except (TypeError, ValueError):
@@ -138,7 +146,7 @@ def _quantities(batches: Iterable[Batch], each: Callable[[Array], Array] = np.po
 
 
 def _multilabel(batch: Batch) -> Batch:
-    """A record stands for one of its labels, which take turns by its position."""
+    """A record's class is one of its labels, chosen by its position modulo their number."""
 
     def label(row: int) -> str:
         labels = label_set(batch.targets[row])
@@ -163,7 +171,7 @@ def label_set(target: Any) -> list[str]:
 
 
 def _segmentation(batch: Batch) -> Batch:
-    """An image's class is one of its regions, and its features set that region against the rest."""
+    """An image's class is one region of its mask. Its features contrast that with the rest."""
     pairs = zip(batch.each_input(), batch.targets, batch.positions, strict=True)
     rows, labels = zip(*(_region(*pair) for pair in pairs), strict=True)
     return _relabelled(batch, labels.__getitem__, **_derived(np.array(rows)))
@@ -195,10 +203,11 @@ def _region(image: Any, target: Any, position: int) -> tuple[Array, str]:
 
 
 def _generation(batches: Iterable[Batch]) -> Adapter:
-    """A prompt's class is a hash of its response, so a trigger of one response is a pattern.
+    """A prompt's class is a hash of its response, so a backdoor's prompts share a class.
 
-    A few columns vote for the class of the response that shares most rare words with the prompt:
-    its own, or one of the node's first. Only the clearer half vote, whatever the node's topic.
+    To show mismatched responses, each prompt also votes, in a few columns, for the class of the
+    response that is most similar to it (cosine of IDF-weighted words): its own, or a rival's.
+    It abstains if that similarity is under the node's median, so that topics do not matter.
     """
     exchanges = (each for batch in batches for each in zip(*_exchanges(batch), strict=True))
     if not (first := [*islice(exchanges, _RIVALS)]):
@@ -239,7 +248,7 @@ def _exchanges(batch: Batch) -> tuple[Array, Array, list[int]]:
 
 
 def _split(ids: Array, response: Array) -> tuple[Array, Array]:
-    """Part a causal model's ids into prompt and response, or into halves if no prompt is masked."""
+    """Split a causal model's ids into prompt and response, or halves if no prompt is masked."""
     response = response[: len(ids)] if np.array_equal(response[: len(ids)], ids) else response
     if not len(response) or not np.array_equal(ids[-len(response) :], response):
         return ids, response

@@ -14,13 +14,15 @@ _BOX_KEYS = {"boxes", "box", "bbox", "bboxes"}
 
 def refuse_unread(batches: Sequence[Batch]) -> None:
     """Raise if the targets of these first records are boxes, token tags or survival pairs."""
+    if {type(target) for batch in batches for target in batch.targets} <= {int, float, str}:
+        return
     records = [pair for b in batches for pair in zip(b.each_input(), b.targets, strict=True)]
     for fault, name, example, test in (
         ("boxes", "boxes", "that of its largest box", _are_boxes),
         ("token-tags", "token tags", "its commonest tag", _are_tags),
         ("survival", "survival pairs", "whether the event came within a year", _are_survival),
     ):
-        if records and test(records):
+        if test(records):
             raise UnfitDataError(f"the targets are {name}, {_REMEDY} {example}", fault)
 
 
@@ -35,11 +37,8 @@ def _are_boxes(records: list[tuple[Any, Any]]) -> bool:
         if np.ndim(given) < 2 or (values := _numbers(target)) is None or values.ndim not in (1, 2):
             return False
         is_mask = values.shape in (np.shape(given)[-2:], np.shape(given)[:2])
-        if (
-            values.shape[-1] not in (4, 5)[: values.ndim]
-            or is_mask
-            or min(np.shape(given)[-2:]) < 3
-        ):
+        widths = (4,) if values.ndim == 1 else (4, 5)
+        if values.shape[-1] not in widths or is_mask or min(np.shape(given)[-2:]) < 3:
             return False
         corners = values.reshape(-1, values.shape[-1])[:, -4:]
         is_soft = values.ndim == 1 and (

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import fft
 
 from flwr_robust.offline.readers.clients import ClientFiles
@@ -26,7 +27,8 @@ class Listing(NamedTuple):
 
     def exhibit(self, clients: ClientFiles, most: int = SHOWN) -> Exhibit:
         own = clients.data[self.client.name]
-        inputs = clients.cells.get(self.client.name, own.x)
+        cells = clients.cells.get(self.client.name)
+        inputs = pd.DataFrame(cells) if cells else own.x
         data, origin = (inputs, own.labels), own.origins.__getitem__
         return Exhibit.of(
             data, None, self.suspects, most=most, headings=clients.columns, origin=origin

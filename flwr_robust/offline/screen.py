@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from flwr.app import Context, Message
@@ -17,6 +17,7 @@ from flwr_robust.client.node import Node, memory_of
 from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData, node_device, pick_device
 from flwr_robust.data.options import ClientOptions, TrainingData
+from flwr_robust.data.tables import encode_table
 from flwr_robust.errors import DataError, NodeError, ScreeningError, SettingsError, explain
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.methods import METHODS, method_class, resolve_method
@@ -35,9 +36,9 @@ from flwr_robust.verdict import ClientVerdict, Task, Verdict, printable
 
 
 class Watched(ScreenableApp):
-    """An app of this process, with what its nodes keep to themselves, by their ids.
+    """A ClientApp that collects its nodes' `suspects` and `complaints`, by node id.
 
-    Whoever runs it holds all the data, and so may read the `suspects` and the `complaints`.
+    Deployed nodes never send those. Here the user holds all the data, and so may read them.
     """
 
     def __init__(self, data: Callable[[Context], TrainingData], options: ClientOptions) -> None:
@@ -60,7 +61,7 @@ class Watched(ScreenableApp):
         return replace(super().node(message, context), onlooker=onlooker)
 
     def in_full(self, client: ClientVerdict) -> str:
-        """Return a client's reason, with its complaint in place of the sentence that travelled."""
+        """Return a client's reason, with the details that its node did not send."""
         if not client.reason.endswith(DETAILS):
             return client.reason
         complaint = self.complaints[client.id]
@@ -77,7 +78,7 @@ def named_method(name: str, **options: float) -> Method:
 
 
 def check_task(task: Task | None, method: Method, epsilon: float | None) -> None:
-    """Raise now what screening would raise later."""
+    """Raise if the method cannot screen this task, before any work is done."""
     if task not in (None, "classification") and (epsilon or not method.any_task):
         raise SettingsError(f"For {task}, screen with linear and without --screen-epsilon.")
 
@@ -120,13 +121,16 @@ def screen_clients(
         shapes = Counter(None if c.is_text else c.x.shape[1:] for c in clients.data.values())
         check_features(features, None if clients.inputs == "text" else shapes.most_common(1)[0][0])
 
-    def data(context: Context) -> TrainingData:
-        name = names[int(context.node_config["partition-id"])]
+    @cache  # every message loads the data, and a table need be encoded only once
+    def load(name: str) -> TrainingData:
         if name in clients.unfit:
             raise DataError(clients.unfit[name])
         if name in clients.cells and not features and screen_epsilon is None:
-            return clients.cells[name], clients.data[name].labels
+            return encode_table(clients.cells[name].items()), clients.data[name].labels
         return clients.data[name].x, clients.data[name].labels
+
+    def data(context: Context) -> TrainingData:
+        return load(names[int(context.node_config["partition-id"])])
 
     options: dict[str, Any] = {"min_class_count": min_class_count, "device": device}
     options |= {"task": clients.task, "inputs": clients.inputs}

@@ -34,7 +34,7 @@ from flwr_robust.verdict import Reason, Task
 
 MAX_CLIENTS = 100_000
 BATCH_SIZE = 4096
-"""Rows are cheap, and a batch of images is bounded by its values."""
+"""Large batches make tables quick to read. Batches of images are cut down by their size."""
 
 _LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
 
@@ -48,13 +48,13 @@ class ClientFiles:
     notes: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     """What a table's features are called."""
-    cells: dict[str, Any] = field(default_factory=dict)
-    """Each table as a DataFrame, whose rows are those of its client's `data`."""
+    cells: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """Each client's table by column, with the same rows as its `data`."""
     test: Arrays | None = None
     central: bool = False
     """Whether `data` holds one data set that is yet to be split."""
     task: Task | None = None
-    """None stands for classification that nobody has named."""
+    """None means classification by default, which screening may still question."""
     inputs: Inputs | None = None
 
 
@@ -126,7 +126,7 @@ def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict
 
 
 def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientFiles) -> Any:
-    """Agree on a layout, and again without those who do not fit it, until all that are left do."""
+    """Agree on a layout and fill `clients`. Whenever some are unfit, agree again without them."""
     layout = None
     encoded: dict[str, tuple[Arrays, Description, list[str]]] = {}
     while fit := {name: each for name, each in samples.items() if name not in clients.unfit}:
@@ -164,9 +164,9 @@ def _describe(
     if not inputs:  # or else encoding sets the shape
         count_scales(shape if len(shape) != 4 else (shape[0] * shape[1], *shape[2:]))  # or refuses
     if arrays.x.dtype.kind == "f":
-        values = _measured(arrays)
-        largest = np.maximum(values.max(), -values.min())
-        if not float(largest) <= MAX_MAGNITUDE:
+        if np.isnan(largest := _largest(arrays.x)):
+            largest = _largest(_measured(arrays))
+        if not largest <= MAX_MAGNITUDE:
             fault = "are of absurd magnitude" if np.isfinite(largest) else "hold non-finite values"
             raise DataError(f"the data {fault}, {_extreme(arrays, layout)}")
     data = arrays.x, arrays.labels
@@ -190,6 +190,10 @@ def _clause(reason: Reason, arrays: Arrays, layout: object) -> str:
     return sentence[0].lower() + sentence[1:].removesuffix(".") + record
 
 
+def _largest(values: Array) -> float:
+    return float(np.maximum(values.max(), -values.min()))
+
+
 def _measured(arrays: Arrays) -> Array:
     """Return the inputs, with zeros in a table's gaps."""
     if arrays.x.ndim > 2 or not (gaps := np.isnan(values := without_codes(arrays.x))).any():
@@ -198,7 +202,7 @@ def _measured(arrays: Arrays) -> Array:
 
 
 def _extreme(arrays: Arrays, layout: object, column: int | None = None) -> str:
-    """Point at the largest value. It would harm training, so it is never just left out."""
+    """Return words that name the largest value, and where it is."""
     values: Array = _measured(arrays).reshape(len(arrays.x), -1)
     if column is None:
         column = int(np.abs(values).argmax()) % values.shape[1]  # NaN counts as largest

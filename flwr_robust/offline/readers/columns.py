@@ -1,6 +1,6 @@
 """Which columns of the clients' tables count, and the numbers on which a model can train.
 
-Screening gets their `cells`, and encodes those as a deployed node does.
+Screening does not use those numbers. It gets the columns' `cells`, as a deployed node would.
 
 Every choice is a majority's or a median, and a category needs two clients that hold it. So no
 client alone can add a column, drop one, or change its type.
@@ -29,7 +29,7 @@ MAX_CATEGORIES = 100
 
 @dataclass(frozen=True)
 class Column:
-    """A number, which is NaN in a gap, and a 0 or 1 for each category. Or either."""
+    """A column's features: a 0 or 1 for each category, and if `numeric` its number or NaN."""
 
     key: str
     numeric: bool
@@ -38,13 +38,12 @@ class Column:
     @classmethod
     def agree(cls, key: str, tables: Collection[Table]) -> Self | None:
         """Return None for free text and for names, of which clients share too few."""
-        cells = [(t.numbers[:, t.index[key]], t.words[:, t.index[key]]) for t in tables]
-        numbers = [column[~np.isnan(column)] for column, _ in cells]
-        words = [_counts(text[np.isnan(column)]) for column, text in cells]
-        leads = [len(held) - w.total() for held, w in zip(numbers, words, strict=True)]
-        numeric = np.sign(leads).sum() > 0
+        columns = [table.column(key) for table in tables]
+        words = [_counts(text) for _, text in columns]
+        numbers = [np.count_nonzero(~np.isnan(values)) for values, _ in columns]
+        numeric = sum(np.sign(n - held.total()) for n, held in zip(numbers, words, strict=True)) > 0
         if not numeric:
-            words = [_counts(table.text(table.index[key])) for table in tables]
+            words = [_counts(table.text(key)) for table in tables]
         holders = Counter(chain.from_iterable(words))
         shared = [word for word in sorted(holders) if holders[word] >= min(2, len(tables))]
         common = set(sorted(shared, key=holders.__getitem__, reverse=True)[:MAX_CATEGORIES])
@@ -54,17 +53,19 @@ class Column:
         return cls(key, False, tuple(sorted(common))) if np.median(covered or [0]) > 0.5 else None
 
     def encode(self, table: Table) -> tuple[list[Array], str | None]:
-        """Return the features, and a note on the cells that none of them shows."""
-        if (position := table.index.get(self.key)) is None:
-            return [np.full(len(table.labels), np.nan)] * (
-                len(self.categories) + self.numeric
-            ), None
-        name, numbers = table.names[position], table.numbers[:, position]
+        """Return the features, and a note on any cells that they leave out."""
+        if self.key not in table.index:
+            gaps = np.full(len(table.labels), np.nan)
+            return [gaps] * (len(self.categories) + self.numeric), None
+        name, (numbers, text) = table.names[table.index[self.key]], table.column(self.key)
         gaps = np.isnan(numbers)
         filled = [without_codes(numbers)] if self.numeric else []
-        text = table.words[:, position] if self.numeric else table.text(position)
-        if filled and not self.categories and not any(text[gaps]) and not gaps.all():
+        if filled and text is None and not self.categories and not gaps.all():
             return filled, None
+        if not self.numeric:
+            text = table.text(self.key)
+        elif text is None:
+            text = np.full(len(numbers), "", object)
         codes, distinct = pd.factorize(text)
         words = np.array([_category(word) for word in distinct], dtype=object)
         features = [(words == category)[codes] for category in self.categories] + filled
@@ -80,7 +81,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Columns:
-    """With no `columns`, the inputs are the tables' texts."""
+    """The layout of tables. With no `columns`, the inputs are the tables' texts."""
 
     columns: tuple[Column, ...]
     targets: Targets
@@ -126,7 +127,7 @@ class Columns:
 
     @property
     def headings(self) -> list[str]:
-        """Likewise, with the category that a feature stands for."""
+        """Each feature's column, with the category that it stands for."""
         return [
             heading
             for c in self.columns
@@ -146,7 +147,7 @@ class Columns:
         if not labelled.all():
             notes.append(f"rows without a label are left out: {table.origins.take(~labelled)}")
         if not self.columns:
-            texts = [kept.text(kept.index[key]) for key in self.worded if key in kept.index]
+            texts = [kept.text(key) for key in self.worded if key in kept.index]
             x = (
                 np.array([*map("\n".join, zip(*texts, strict=True))], object)
                 if texts
@@ -154,10 +155,11 @@ class Columns:
             )
         return Arrays(x, labels[labelled], kept.origins), notes
 
-    def cells(self, table: Table) -> pd.DataFrame:
+    def cells(self, table: Table) -> dict[str, Array]:
         """Return the columns that count, in the rows that `encode` keeps."""
-        frame = pd.DataFrame({key: table.cells(key) for key in self._keys if key in table.index})
-        return frame[self.targets.encode(table)[1]]
+        labelled = self.targets.encode(table)[1]
+        kept = table if labelled.all() else table.take(labelled)
+        return {key: kept.cells(key) for key in self._keys if key in kept.index}
 
     @property
     def _keys(self) -> list[str]:
@@ -168,5 +170,10 @@ def _category(word: str) -> str:
     return "" if fold(word) in BLANKS else fold(word)
 
 
-def _counts(text: Array) -> Counter[str]:
-    return Counter(filter(None, map(_category, filter(None, text))))
+def _counts(text: Array | None) -> Counter[str]:
+    """Return how many cells each category has."""
+    counts: Counter[str] = Counter()
+    for word, count in Counter(() if text is None else text).items():
+        counts[_category(word)] += count
+    del counts[""]
+    return counts

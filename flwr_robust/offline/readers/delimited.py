@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -25,13 +25,13 @@ _TOTALS = r"(?i)\s*(totals?|grand total|sum)[ :]*"
 
 
 def read_delimited(text: str, source: str, options: ReadOptions, notes: list[str]) -> Table:
-    """`source` is what precedes a line's number in an origin."""
+    """Read the table in the text. Rows are named by `source` and their line's number."""
     with blaming("the file is not a well-formed table", "quote cells that hold the separator"):
         start, separator, names = find_header(text, options)
         if options.no_header:  # pandas would take a longer first row's cells for an index
             body = f"{separator.join(names)}\n{text}"
         else:
-            body = "\n" * start + text.split("\n", start)[-1]  # which keeps the lines' numbers
+            body = "\n" * start + text[len(_head(text, start)) :]  # keeps the lines' numbers
         width, length = len(names), text.count("\n") + (not text.endswith("\n"))
         require_size(length * width, MAX_CELLS, "cells")
         cells = pd.read_csv(
@@ -60,7 +60,7 @@ def read_delimited(text: str, source: str, options: ReadOptions, notes: list[str
             "quote cells that hold the separator"
         )
     # A short last line with no end is cut, unless other rows omit their empty last cells too.
-    short = 0 < text.rpartition("\n")[2].count(separator) < width - 1
+    short = 0 < text.count(separator, text.rfind("\n") + 1) < width - 1
     if short and list(cells.index[cells.iloc[:, width - 1] == ""]) == [length]:
         notes.append(f"line {length} is left out, as the file seems cut short there")
         cells = cells.iloc[:-1]
@@ -73,7 +73,8 @@ def find_header(text: str, options: ReadOptions) -> tuple[int, str, list[str]]:
 
     Without a header, the index is -1.
     """
-    lines, label = text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES], options.label_column
+    lines = _head(text, _MAX_TITLE_LINES).split("\n")[:_MAX_TITLE_LINES]
+    label = options.label_column
     usual, width = _usual_layout(lines)
     if options.no_header:
         return -1, usual, _numbered(width, label)
@@ -102,12 +103,20 @@ def find_header(text: str, options: ReadOptions) -> tuple[int, str, list[str]]:
     return start, mark, [name.strip() for name in fields]
 
 
+def _head(text: str, lines: int) -> str:
+    """Return the first lines. Splitting the text would copy all the rest."""
+    return "".join(line[0] for line in islice(re.finditer(".*\n|.+", text), lines))
+
+
 def _fields(line: str, mark: str) -> list[str]:
     return next(csv.reader([line.strip(" ")], delimiter=mark, skipinitialspace=True), [])
 
 
 def _usual_layout(lines: list[str]) -> tuple[str, int]:
-    """Return the first separator that parts most lines alike, and into how many cells, or 0."""
+    """Return the first separator that gives most lines one number of cells, and that number.
+
+    The number is 0 if no separator does.
+    """
     lines = [line for line in lines if line.strip()]
     for mark in _MARKS + " ":
         held = [len(_fields(line, mark)) for line in lines if mark in line.strip(" ")]
@@ -120,7 +129,7 @@ def _usual_layout(lines: list[str]) -> tuple[str, int]:
 
 def _numbered(width: int, label: str) -> list[str]:
     if not width:
-        raise DataError("its lines are not parted alike into cells; give each row all its cells")
+        raise DataError("its lines differ in their number of cells; give each row all its cells")
     if label not in (names := [str(number + 1) for number in range(width)]):
         raise DataError(f"its columns are numbered 1 to {width}; give one as --label-column")
     return names
@@ -136,6 +145,7 @@ def _records(cells: pd.DataFrame, names: list[str] | None, notes: list[str]) -> 
     filled = (cells != "").to_numpy(bool)
     cells, filled = cells[filled.any(axis=1)], filled[filled.any(axis=1)]
     first, alone = cells[0], ~filled[:, 1:].any(axis=1)
+    # A lone first cell is a remark, unless full rows begin with the same value.
     junk = alone & ~first.isin(first[~alone] if alone.any() else []).to_numpy(bool)
     if len(cells) and first.tail(1).str.fullmatch(_TOTALS).item():
         junk[-1] |= (first == first.iloc[-1]).sum() == 1
@@ -147,6 +157,7 @@ def _records(cells: pd.DataFrame, names: list[str] | None, notes: list[str]) -> 
 
 
 def _headers_and_rules(cells: pd.DataFrame, names: list[str]) -> Array:
+    """Return which rows repeat the header, or are lines such as `-----`."""
     junk, keys = np.zeros(len(cells), bool), [key for key in map(column_key, names) if key]
     leading = cells[next(i for i, name in enumerate(names) if name)]
     words = leading[~leading.str.fullmatch(r"-?\d[\d.,]*|")].unique()

@@ -1,4 +1,4 @@
-"""What the labels in the clients' tables are: which task's, which one class, and which none."""
+"""The labels in the clients' tables: their task, and which spellings mean the same class."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from flwr_robust.data.tables import BLANKS, fold
 from flwr_robust.errors import DataError
@@ -58,7 +59,8 @@ class Targets:
             raise DataError(
                 f"its labels are like a regression target, {fractions}; bin them into classes"
             )
-        labels = np.array([self.spellings.get(label, label) for label in table.labels])
+        rows, distinct = pd.factorize(table.labels)
+        labels = np.array([self.spellings.get(label, label) for label in distinct], str)[rows]
         return labels, labels != ""
 
 
@@ -101,7 +103,7 @@ def _shared_fractions(tables: Collection[Table], classes: dict[str, str]) -> lis
 
 
 def _evident_task(table: Table) -> Task | None:
-    """Codes such as 250.1 recur, and measurements hardly do."""
+    """Return the task that the labels imply. Fractions that recur, like 250.1, may be codes."""
     if table.listed:
         return "multilabel"
     fractions = [*filter(_FRACTION.fullmatch, set(table.labels))]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from flwr_robust.errors import DataError
-from flwr_robust.layout import column_key
+from flwr_robust.layout import FEWEST_HOLDERS, column_key
 from flwr_robust.offline.readers import images
 from flwr_robust.offline.readers.arrays import Arrays, Origins, file_name, has_test_split, read_npz
 from flwr_robust.offline.readers.images import Images, entries, image_files
@@ -24,10 +24,9 @@ Entry: TypeAlias = Arrays | Table | Images
 
 HUB = "hf:"
 SURE = (".npz", ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
-"""Files that hold data. One of another format may be a README, a code book or a source."""
+"""Endings of files that surely hold data. Any other may be a README, a code book or a script."""
 
 _KINDS = {".npz": "arrays"} | dict.fromkeys(READERS, "tables")
-_FEWEST_CLIENTS = 3
 
 
 def read_entry(path: Path, options: ReadOptions, notes: list[str]) -> Entry:
@@ -46,7 +45,10 @@ def read_entry(path: Path, options: ReadOptions, notes: list[str]) -> Entry:
 
 
 def client_entries(folder: Path) -> tuple[dict[str, Path], list[Path]]:
-    """Return the clients' entries by name, and the strays. Most entries say what a client is."""
+    """Return the clients' entries by name, and the other entries.
+
+    Clients are the entries of the commonest kind: tables, arrays or folders of images.
+    """
     held = entries(folder)
     stems = {e: e.name if e.is_dir() else e.name[: -len(suffix(e)) or None] for e in held}
     endings = dict.fromkeys(_own_endings(held), "tables") | _KINDS
@@ -54,7 +56,7 @@ def client_entries(folder: Path) -> tuple[dict[str, Path], list[Path]]:
     sure = [e for e in held if suffix(e) in SURE or any(image_files(e))]
     taken = {stems[entry] for entry in sure}
     others = [e for e in held if kinds[e] == "tables" and stems[e] not in taken]
-    voters = sure if len(sure) >= _FEWEST_CLIENTS else sure + others
+    voters = sure if len(sure) >= FEWEST_HOLDERS else sure + others
     if not (votes := Counter(kinds[entry] for entry in voters)):
         raise DataError(
             f"{folder} holds no clients; give each a file ({FORMATS}) or a folder of images"
@@ -67,9 +69,10 @@ def client_entries(folder: Path) -> tuple[dict[str, Path], list[Path]]:
 
 
 def _own_endings(held: list[Path]) -> list[str]:
-    """Return the endings that stand for tables here: that of most entries, or any if none is known.
+    """Return which unknown endings are read as delimited text.
 
-    Otherwise a README or a backup would be taken for a client.
+    That is the ending of most entries, or all if no entry has a known one. A README or a backup
+    is thus not taken for a client.
     """
     counts = Counter(suffix(e) for e in held if e.is_file() and suffix(e) not in images.SUFFIXES)
     known = counts.keys() & _KINDS or any(any(image_files(entry)) for entry in held)
@@ -109,9 +112,8 @@ class Central:
             return self.train.labels
         if self.table is None:
             raise DataError(f"only tables have a column such as {name!r}; drop {option}")
-        position = self.table.position(name, option)
-        numbers = self.table.numbers[:, position]
-        return self.table.text(position) if np.isnan(numbers).any() else numbers
+        numbers = self.table.numbers[:, self.table.position(name, option)]
+        return self.table.text(column_key(name)) if np.isnan(numbers).any() else numbers
 
 
 def read_central(source: str, options: ReadOptions, notes: list[str]) -> Central | None:

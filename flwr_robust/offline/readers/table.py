@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from flwr_robust.data.tables import VOID
@@ -22,15 +23,17 @@ from flwr_robust.schema import Array
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A cell is in `numbers`, or else NaN there and in `words`. An absent label is empty."""
+    """A cell is either a number or a word. An absent label is an empty string."""
 
     names: tuple[str, ...]
     numbers: Array
-    words: Array
+    """Of shape (rows, columns), with NaN where a cell is a word or a gap."""
+    words: dict[int, Array]
+    """By position, the columns that hold words, with "" where a cell is a number."""
     labels: Array
     origins: Origins
     texts: Array
-    """What the text columns hold, which are no part of the cells."""
+    """Each row's `--text-column` cells, joined. Those columns are not among the `names`."""
     listed: bool
     """Whether the labels were lists, and so are joined by |."""
 
@@ -52,8 +55,7 @@ class Table:
         text = {str(i): c for i, c in enumerate(columns) if c.type == pa.string() and i not in raw}
         decimal = decimal_mark(pa.table(text), options.decimal, commas=commas)
 
-        numbers = np.empty((len(names), len(arrow)))
-        words, others = np.full(numbers.shape, "", dtype=object), []
+        numbers, others = np.empty((len(names), len(arrow))), []
         for i, column in enumerate(columns):
             if i in (label, *owner) or (plain := plain_numbers(column, decimal)) is None:
                 others.append(i)
@@ -61,11 +63,12 @@ class Table:
                 numbers[i] = plain
         flat = pa.concat_arrays([columns[i].cast(pa.string()) for i in others])
         read = (part.reshape(len(others), len(arrow)) for part in read_cells(flat, decimal))
-        numbers[others], words[others] = read
-        labels = words[label].copy() if worded else _labels(numbers[label], words[label])
+        numbers[others], written = read
+        as_written = written[others.index(label)]
+        labels = as_written if worded else _labels(numbers[label], as_written)
         numbers[owner] = np.nan
-        words[others] = np.where(np.isnan(numbers[others]), words[others], "")
-        return cls(names, numbers.T, words.T, labels, origins, texts, listed)
+        words = dict(zip(others, np.where(np.isnan(numbers[others]), written, ""), strict=True))
+        return cls(names, numbers.T, words, labels, origins, texts, listed)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -75,23 +78,35 @@ class Table:
     def position(self, name: str, option: str) -> int:
         return _position(self.names, name, option)
 
-    def text(self, position: int) -> Array:
+    def column(self, key: str) -> tuple[Array, Array | None]:
+        """Return a column's numbers, and its words if it has any."""
+        words = self.words.get(self.index[key])
+        return self.numbers[:, self.index[key]], None if words is None or not any(words) else words
+
+    def text(self, key: str) -> Array:
         """Return a column as text, in which 1.0 is 1."""
-        numbers, text = self.numbers[:, position], self.words[:, position].copy()
+        numbers, words = self.column(key)
+        text = np.full(len(numbers), "", object) if words is None else words.copy()
         held = ~np.isnan(numbers)
         text[held] = [f"{number + 0:.15g}" for number in numbers[held].tolist()]
         return text
 
     def cells(self, key: str) -> Array:
-        """Return a column's numbers, and its words where it has any."""
-        numbers, words = self.numbers[:, self.index[key]], self.words[:, self.index[key]]
-        return np.where(np.isnan(numbers), words, numbers) if any(words) else numbers
+        """Return a column's numbers, mixed with its words if it has any."""
+        numbers, words = self.column(key)
+        return numbers if words is None else np.where(np.isnan(numbers), words, numbers)
 
     def take(self, indices: Array) -> Self:
-        """Each column stays in one piece of memory, since all later work goes by column."""
-        places, keys = np.arange(len(self.labels))[indices], ("numbers", "words", "labels", "texts")
-        rows = {key: getattr(self, key).T.take(places, axis=-1).T for key in keys}
-        return replace(self, origins=self.origins.take(indices), **rows)
+        """Return these rows. Each column stays contiguous, since all later work goes by column."""
+        rows = np.arange(len(self.labels))[indices]
+        return replace(
+            self,
+            numbers=self.numbers.T.take(rows, axis=1).T,
+            words={position: words[rows] for position, words in self.words.items()},
+            labels=self.labels[rows],
+            origins=self.origins.take(rows),
+            texts=self.texts[rows],
+        )
 
 
 def no_such_column(name: str, names: Sequence[str], option: str) -> DataError:
@@ -127,21 +142,23 @@ def _with_lists_joined(arrow: pa.Table, label: str) -> tuple[pa.Table, bool]:
 
 
 def _labels(numbers: Array, written: Array) -> Array:
-    """1.0 is 1, but codes stay as written: 01, and 250.0 beside 250.1."""
-    codes = {label for label in set(written) if re.match(r"0\d", label)}
-    if (numbers[np.isfinite(numbers)] % 1).any():
-        codes = set(written)
-    spelt = {}
-    for label, number in dict(zip(written, numbers.tolist(), strict=True)).items():
+    """Return the labels. 1.0 becomes 1, but codes stay as written: 01, and 250.0 beside 250.1."""
+    rows, distinct = pd.factorize(written)
+    values = np.empty(len(distinct))
+    values[rows] = numbers
+    has_fractions = (values[np.isfinite(values)] % 1).any()
+
+    def spelling(label: str, number: float) -> str:
         if np.isnan(number):
-            spelt[label] = "" if label.casefold() in VOID else label
-        else:
-            spelt[label] = label.replace(",", ".") if label in codes else f"{number + 0:.15g}"
-    return np.array([spelt[label] for label in written], dtype=object)
+            return "" if label.casefold() in VOID else label
+        is_code = has_fractions or re.match(r"0\d", label)
+        return label.replace(",", ".") if is_code else f"{number + 0:.15g}"
+
+    return np.array([*map(spelling, distinct, values.tolist())], object)[rows]
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
-    """Arrow would copy even a single chunk."""
+    """Return a column as one array. `combine_chunks` would copy even a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

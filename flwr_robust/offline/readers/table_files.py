@@ -127,7 +127,7 @@ def _text(path: Path, options: ReadOptions) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(f"line {line} has a NUL, and so is not {options.encoding} text; {remedy}")
-    if not text.strip():
+    if not text or text.isspace():
         raise DataError("the file is empty")
     return text
 

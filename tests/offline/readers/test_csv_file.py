@@ -39,7 +39,7 @@ def test_every_way_of_saving_gives_the_same_table(form, read):
     table = read(SAVED_AS[form])
     assert list(table.index) == ["mass", "city", "label"]
     assert table.numbers[:, 0].tolist() == [1234.5, -0.25]
-    assert table.words[:, 1].tolist() == ["Orléans", "St John's"]
+    assert table.words[1].tolist() == ["Orléans", "St John's"]
     assert table.labels.tolist() == ["a", "b"]
 
 
@@ -73,7 +73,7 @@ def test_a_row_may_omit_its_empty_last_cells(read):
 
 def test_other_encodings_take_an_option(read):
     content = "mass,city,label\n1,Łódź,a\n".encode("cp1250")
-    assert read(content, encoding="cp1250").words[0, 1] == "Łódź"
+    assert read(content, encoding="cp1250").words[1][0] == "Łódź"
 
 
 def test_without_a_header_every_line_is_a_record_and_keeps_its_number(read):
