@@ -1,4 +1,4 @@
-"""The libraries' tables as inputs and targets."""
+"""Splitting the tables of pandas, Polars, Arrow, Hugging Face and XGBoost into x and y."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +12,8 @@ from flwr_robust.data.options import Columns
 from flwr_robust.data.prompts import PART_KEYS
 from flwr_robust.data.tables import Table, encode_table
 from flwr_robust.errors import UnfitDataError
+
+_WIDEST_TABLE = 256
 
 
 def is_table(data: Any, columns: Columns | None) -> bool:
@@ -79,11 +81,20 @@ def split_table(table: Any, columns: Columns | None) -> tuple[Any, Any]:
 
 
 def _with_gaps(stored: Any) -> Any:
-    """XGBoost stores no gaps, and takes whatever it has not stored for one."""
-    if stored.shape[1] >= SPARSE_WIDTH or 2 * stored.nnz < np.prod(stored.shape):
+    """Return a DMatrix's cells, with NaN in those that it does not store, as XGBoost reads them.
+
+    A matrix made from a sparse one stores no zeros either. So unstored cells are zeros in a wide
+    matrix of positive values, such as word counts, and in a column that stores only ones. How
+    full the matrix is plays no part, since that differs from node to node.
+    """
+    width = stored.shape[1]
+    if width >= SPARSE_WIDTH or (width > _WIDEST_TABLE and (stored.data > 0).all()):
         return stored
     dense, entries = np.full(stored.shape, np.nan, np.float32), stored.tocoo()
     dense[entries.row, entries.col] = entries.data
+    gaps = np.isnan(dense)
+    flags = (gaps | (dense == 1)).all(axis=0) & ~gaps.all(axis=0)
+    dense[gaps & flags] = 0
     return dense
 
 

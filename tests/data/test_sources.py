@@ -9,6 +9,7 @@ import pytest
 import xgboost
 from flwr.app import Context, RecordDict
 from PIL import Image
+from scipy import sparse
 from support.nodes import Nodes, blobs, shards, tables
 from torch.utils import data as td
 
@@ -267,3 +268,20 @@ def test_cleaned_names_what_it_cannot_take(form):
         cleaner.add((x, y), None, [Suspect(3, 1.0, "0", "pattern")])
     with pytest.raises(DataError, match="stream, ready-made batches or a QuantileDMatrix"):
         cleaned(context, UNCLEANABLE[form](x, y))
+
+
+@pytest.mark.parametrize("missing", [0.1, 0.9])
+def test_a_dmatrix_has_gaps_however_full_it_is(missing):
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((50, 6)) < missing, np.nan, rng.integers(130, 150, (50, 6)))
+    (batch,) = read(xgboost.DMatrix(x, Y), 50, None)
+    np.testing.assert_array_equal(batch.inputs, x)
+
+
+@pytest.mark.parametrize("density", [0.2, 0.8])
+@pytest.mark.parametrize(("width", "largest"), [(6, 1), (300, 9)], ids=["flags", "counts"])
+def test_a_sparse_dmatrix_has_zeros_however_full_it_is(width, largest, density):
+    rng = np.random.default_rng(0)
+    x = (rng.random((50, width)) < density) * rng.integers(1, largest + 1, (50, width))
+    (batch,) = read(xgboost.DMatrix(sparse.csr_matrix(x), Y), 50, None)
+    np.testing.assert_array_equal(batch.inputs, x)

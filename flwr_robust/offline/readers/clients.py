@@ -1,5 +1,6 @@
 """From whatever the user has to each client's numbers, or the reason why it has none."""
 
+import codecs
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from flwr_robust.data.inputs import VOCABULARY
 from flwr_robust.data.node_data import NodeData
@@ -15,6 +17,7 @@ from flwr_robust.data.tables import without_codes
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.offline.readers import partitioners
 from flwr_robust.offline.readers.arrays import Arrays, AsSaved, file_name
+from flwr_robust.offline.readers.cells import tidy
 from flwr_robust.offline.readers.columns import Columns
 from flwr_robust.offline.readers.images import Canvas, Images
 from flwr_robust.offline.readers.options import ReadOptions, some
@@ -106,9 +109,26 @@ def _read_folder(folder: Path, options: ReadOptions, clients: ClientFiles) -> di
                 clients.unfit[name] = explain(error)
             else:
                 clients.notes.append(f"Skipped {file_name(entry)}: {explain(error)}.")
+    _require_one_encoding(samples, options.encoding)
     if options.no_header:
         clients.unfit |= misnumbered(samples)
     return samples
+
+
+def _require_one_encoding(samples: Mapping[str, Entry], encoding: str) -> None:
+    """Raise if one table has a garbled form of another's word, as `bÃ©nin` is of `bénin`."""
+    if codecs.lookup(encoding).name.startswith("utf"):  # these refuse what is not theirs
+        return
+    words = {name: each.accented() for name, each in samples.items() if isinstance(each, Table)}
+    sound = sorted(set().union(*words.values()))
+    misread = pa.array([word.encode().decode(encoding, "ignore") for word in sound], pa.string())
+    meant = dict(zip(tidy(misread).to_pylist(), sound, strict=True))
+    for name, own in words.items():
+        if garbled := [word for word in own & meant.keys() if meant[word] not in own]:
+            raise DataError(
+                f"{name} has {min(garbled)!r} where others have {meant[min(garbled)]!r}, so it is "
+                f"UTF-8 and not {encoding}; save all the files in one encoding"
+            )
 
 
 def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict[str, Entry]:

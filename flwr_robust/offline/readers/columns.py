@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from flwr_robust.data.dates import DAY, EPOCH
 from flwr_robust.data.tables import BLANKS, fold, is_text, without_codes
 from flwr_robust.errors import DataError
 from flwr_robust.layout import column_key, is_identifier
@@ -25,6 +26,8 @@ from flwr_robust.offline.readers.table import Table, no_such_column
 from flwr_robust.schema import Array
 
 MAX_CATEGORIES = 100
+_LAST_SERIAL = 100_000
+"""As a spreadsheet's date, this number is in the year 2173."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,49 @@ class Column:
             return features, f"column {name!r} holds words, {example}, where most have numbers"
         return features, f"in column {name!r}, rare words count as empty, {example}"
 
+    def cells(self, table: Table) -> Array:
+        """Return what a deployed node would hold."""
+        return table.cells(self.key)
+
+
+@dataclass(frozen=True)
+class DateColumn(Column):
+    """A column in which most clients have dates. Others may have spreadsheets' serial numbers."""
+
+    @classmethod
+    def agree(cls, key: str, tables: Collection[Table]) -> Self | None:
+        """Return None if the clients' periods differ, since dates would then tell them apart."""
+        column = cls(key, True, ())
+        held = [days[~np.isnan(days)] for days in map(column.days, tables)]
+        held = [days for days in held if len(days)]
+        start, end = np.median([(days.min(), days.max()) for days in held], axis=0)
+        within = [np.mean((start <= days) & (days <= end)) for days in held]
+        return column if np.median(within) > 0.5 else None
+
+    def days(self, table: Table) -> Array:
+        """Return the dates, with NaN for words and for numbers that are no serial dates."""
+        numbers, _ = table.column(self.key)
+        if table.index[self.key] in table.dated:
+            return numbers
+        return np.where((numbers >= 1) & (numbers <= _LAST_SERIAL), numbers, np.nan)
+
+    def encode(self, table: Table) -> tuple[list[Array], str | None]:
+        features, note = super().encode(table)
+        if self.key not in table.index:
+            return features, note
+        days, (numbers, _) = self.days(table), table.column(self.key)
+        if len(odd := np.flatnonzero(np.isnan(days) & ~np.isnan(numbers))):
+            note = (
+                f"in column {self.key!r}, numbers that are no dates count as empty, such as "
+                f"{numbers[odd[0]]:.15g} in {table.origins[odd[0]]}; write them as 2021-01-31"
+            )
+        return [days], note
+
+    def cells(self, table: Table) -> Array:
+        """Return times and not numbers, so that a page of suspects shows them as dates."""
+        seconds = self.days(table) * DAY.total_seconds() + EPOCH.timestamp()
+        return np.asarray(seconds.round().astype("datetime64[s]"))
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -99,16 +145,22 @@ class Columns:
             if column_key(name) not in holders:
                 raise no_such_column(name, list(holders), "--ignore-column")
         ignored = (options.label_column, options.client_column or "", *options.ignore_column)
-        columns, worded, left_out = [], [], defaultdict(list)
+        columns: list[Column] = []
+        worded, left_out = [], defaultdict(list)
         for key in sorted(holders.keys() - set(map(column_key, ignored))):
             holding = [table for table in tables if key in table.index]
             if holders[key] <= len(tables) / 2:
                 left_out["most clients lack them"].append(key)
             elif is_identifier(key):
                 left_out["they are named like identifiers"].append(key)
+            elif 2 * sum(table.index[key] in table.dated for table in holding) > len(holding):
+                if dates := DateColumn.agree(key, holding):
+                    columns.append(dates)
+                else:
+                    left_out["the clients' dates are of different periods"].append(key)
             elif column := Column.agree(key, holding):
                 columns.append(column)
-            elif 2 * sum(is_text(table.cells(key)) for table in holding) > len(holding):
+            elif 2 * sum(is_text(key, table.cells(key)) for table in holding) > len(holding):
                 worded.append(key)
             else:
                 left_out["they are empty, or clients share few of their words"].append(key)
@@ -159,7 +211,8 @@ class Columns:
         """Return the columns that count, in the rows that `encode` keeps."""
         labelled = self.targets.encode(table)[1]
         kept = table if labelled.all() else table.take(labelled)
-        return {key: kept.cells(key) for key in self._keys if key in kept.index}
+        cells = {c.key: c.cells(kept) for c in self.columns if c.key in kept.index}
+        return cells | {key: kept.cells(key) for key in self.worded if key in kept.index}
 
     @property
     def _keys(self) -> list[str]:

@@ -41,6 +41,7 @@ def read_entry(path: Path, options: ReadOptions, notes: list[str]) -> Entry:
         table = READERS.get(suffix(path), read_csv)(path, options, notes)
         if not len(table.labels):
             raise DataError("the data are empty: there is a header, but no row")
+        notes += table.notes
         return table
 
 
@@ -120,7 +121,9 @@ def read_central(source: str, options: ReadOptions, notes: list[str]) -> Central
     """Return None if the source is a folder with one entry a client."""
     path = Path(source).expanduser()
     if source.startswith(HUB) or _saved_by_hugging_face(path):
-        return _read_hugging_face(source, options)
+        central = _read_hugging_face(source, options)
+        notes += central.table.notes if central.table else ()
+        return central
     if not path.exists():
         raise DataError("it does not exist; give a folder of clients, a file or hf:NAME")
     if any(image_files(path / "train")):

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from flwr_robust.data.tables import VOID
+from flwr_robust.data.dates import read_dates
+from flwr_robust.data.tables import BLANKS, VOID, fold
 from flwr_robust.data.tasks import label_set
 from flwr_robust.errors import DataError
 from flwr_robust.layout import column_key
@@ -36,6 +38,9 @@ class Table:
     """Each row's `--text-column` cells, joined. Those columns are not among the `names`."""
     listed: bool
     """Whether the labels were lists, and so are joined by |."""
+    dated: frozenset[int]
+    """The positions of the columns that mostly hold dates, whose numbers are days."""
+    notes: tuple[str, ...]
 
     @classmethod
     def of(
@@ -68,7 +73,17 @@ class Table:
         labels = as_written if worded else _labels(numbers[label], as_written)
         numbers[owner] = np.nan
         words = dict(zip(others, np.where(np.isnan(numbers[others]), written, ""), strict=True))
-        return cls(names, numbers.T, words, labels, origins, texts, listed)
+        dated, notes, ignored = set(), [], {*map(column_key, options.ignore_column)}
+        for i in others:
+            if i not in (label, *owner) and column_key(names[i]) not in ignored:
+                mostly, doubt = _convert_dates(numbers[i], words[i])
+                if mostly:
+                    dated.add(i)
+                if doubt:
+                    notes.append(f"in column {names[i]!r}, {doubt}")
+        return cls(
+            names, numbers.T, words, labels, origins, texts, listed, frozenset(dated), (*notes,)
+        )
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -95,6 +110,11 @@ class Table:
         """Return a column's numbers, mixed with its words if it has any."""
         numbers, words = self.column(key)
         return numbers if words is None else np.where(np.isnan(numbers), words, numbers)
+
+    def accented(self) -> set[str]:
+        """Return the names and words that are not ASCII, tidied."""
+        names = tidy(pa.array(self.names, pa.string())).to_pylist()
+        return {word for word in chain(names, *self.words.values()) if not word.isascii()}
 
     def take(self, indices: Array) -> Self:
         """Return these rows. Each column stays contiguous, since all later work goes by column."""
@@ -155,6 +175,23 @@ def _labels(numbers: Array, written: Array) -> Array:
         return label.replace(",", ".") if is_code else f"{number + 0:.15g}"
 
     return np.array([*map(spelling, distinct, values.tolist())], object)[rows]
+
+
+def _convert_dates(numbers: Array, words: Array) -> tuple[bool, str]:
+    """Move a column's dates from its words to its numbers, in place.
+
+    Return whether most of its filled cells are dates, and any doubt about them.
+    """
+    rows, distinct = pd.factorize(words)
+    filled = [word for word in distinct if fold(word) not in BLANKS]
+    dates = read_dates(filled)
+    if not dates.days:
+        return False, dates.doubt
+    days = np.array([dates.days.get(word, np.nan) for word in distinct])[rows]
+    are_dates = ~np.isnan(days)
+    cells = (~np.isnan(numbers)).sum() + pd.Index(distinct).isin(filled)[rows].sum()
+    numbers[are_dates], words[are_dates] = days[are_dates], ""
+    return bool(2 * are_dates.sum() > cells), dates.doubt
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:

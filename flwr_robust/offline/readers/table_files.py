@@ -1,5 +1,6 @@
 """The formats of tables. Each reader adds to `notes` what it has left out or assumed."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -118,6 +119,7 @@ def _text(path: Path, options: ReadOptions) -> str:
     remedy = "save it as UTF-8, or name all the files' encoding, as in --encoding cp1252 or utf-16"
     if suffix(path) not in READERS:
         remedy = f"if it is no text, save it as {FORMATS}; or else {remedy}"
+    content = content.removeprefix(codecs.BOM_UTF8)  # or another encoding would read it as letters
     try:
         text = content.decode(options.encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:

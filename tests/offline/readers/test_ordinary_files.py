@@ -204,3 +204,61 @@ def test_a_packed_file_that_is_cut_short_is_only_its_clients_fault(folder):
     clients = read(folder)
     assert "cut short" in clients.unfit["cut"]
     assert len(clients.data) == 4
+
+
+def write_dated(folder, spell, *, start=lambda seed: "2021-01-03"):
+    """Site 0 spells its dates in its own way."""
+    for seed in range(4):
+        seen = pd.date_range(start(seed), periods=12, freq="17D")
+        table = frame(seed).assign(seen=seen if seed else spell(seen))
+        table.to_csv(folder / f"site-{seed}.csv", index=False)
+    return read(folder)
+
+
+DATES = {
+    "day first": lambda seen: seen.strftime("%d/%m/%Y"),
+    "month first": lambda seen: seen.strftime("%m/%d/%y"),
+    "serial": lambda seen: (seen - pd.Timestamp("1899-12-30")).days,
+    "partly serial": lambda seen: ["44199", *seen[1:].strftime("%d %b %Y")],
+}
+
+
+@pytest.mark.parametrize("form", DATES)
+def test_one_client_may_write_its_dates_in_another_way(form, tmp_path):
+    clients = write_dated(tmp_path, DATES[form])
+    assert not clients.notes
+    assert clients.cells["site-0"]["seen"][0] == np.datetime64("2021-01-03")
+    assert clients.cells["site-0"]["seen"].tolist() == clients.cells["site-1"]["seen"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("spell", "cause"),
+    [
+        (lambda seen: seen.strftime("01/%m/%Y"), "01/02/2021 could have the day or the month"),
+        (lambda seen: seen.strftime("%Y%m%d"), "such as 20210103 in site-0.csv, line 2"),
+    ],
+)
+def test_dates_that_cannot_be_read_are_gaps_and_a_note_says_why(spell, cause, tmp_path):
+    clients = write_dated(tmp_path, spell)
+    assert not clients.unfit
+    assert np.isnat(clients.cells["site-0"]["seen"]).all()
+    assert cause in clients.notes[0]
+
+
+def test_dates_that_tell_clients_apart_are_left_out(tmp_path):
+    clients = write_dated(tmp_path, DATES["serial"], start=lambda seed: f"202{seed}-01-03")
+    assert clients.notes == [
+        "Columns left out, as the clients' dates are of different periods: seen."
+    ]
+
+
+def test_a_byte_order_mark_is_no_part_of_a_name_in_any_encoding(tmp_path):
+    (tmp_path / "all.csv").write_text("mass,label\n1,a\n2,b\n", "utf-8-sig")
+    assert read(tmp_path / "all.csv", encoding="cp1252").columns == ["mass"]
+
+
+def test_a_utf8_file_among_those_of_another_encoding_is_named(folder):
+    other = write_sites(folder, lambda t, path: path.write_text(text(t), "cp1252"))
+    (other / "site-2.csv").write_text(text(frame(2)), "utf-8")
+    with pytest.raises(DataError, match=r"site-2 has 'OrlÃ©ans'.*all the files in one encoding"):
+        read(other, encoding="cp1252")
