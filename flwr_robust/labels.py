@@ -12,16 +12,18 @@ import numpy as np
 from flwr_robust.verdict import Reason
 
 MAX_LABELS = 10_000
+MOST_IGNORED = 0.2
+"""The share of a client's records that may lack a class, unless that is usual among the rest."""
 MISSING = "nan"
 BLANK = "(blank)"
-"""Stands for a target that marks nothing, such as an empty mask. It counts, but is not judged."""
+"""The label of an empty mask or an empty set of labels. Such records count, but are not judged."""
 
 _BLANKS = frozenset({MISSING, "", "<NA>"})
 _MARKERS = frozenset({"-100", "255", "-1", "", "?", "na", "n/a", "<na>", "nan", "none", "null"})
 
 ODD_LABELS = Reason(
     "absurd-labels",
-    "It has absurd labels, unlike the other clients' classes: {labels}{where}.",
+    "It has absurd labels, which cannot be among the other nodes' classes: {labels}{where}.",
     {"where": ""},
 )
 
@@ -47,9 +49,10 @@ def ignored_labels(held: Mapping[str, Collection[str]]) -> set[str]:
 
 
 def look_like_quantities(labels: Collection[str], unnamed: int, *, from_zero: bool) -> bool:
-    """Whether these, and so many more, are whole numbers that nobody would number classes with.
+    """Whether the labels are whole numbers with wide gaps, or many that start far from zero.
 
-    The numbers run `from_zero` if some record anywhere has the label 0 or 1.
+    `unnamed` counts further labels, whose values are unknown. `from_zero` says whether any record
+    has the label 0 or 1.
     """
     count = len(labels) + unnamed
     if count < 5 or len(labels) < 2 or not all(map(_INTEGER.fullmatch, labels)):
@@ -59,7 +62,7 @@ def look_like_quantities(labels: Collection[str], unnamed: int, *, from_zero: bo
 
 
 def spelt_once(held: Mapping[str, Collection[str]]) -> set[str]:
-    """Return the clients' labels, and of those that differ only in letter case the commonest.
+    """Return the clients' labels. Of those that differ only in letter case, keep the commonest.
 
     They stay apart if two clients use both, as with the letters `a` and `A`.
     """
@@ -85,7 +88,8 @@ def ordered(labels: Collection[str]) -> tuple[str, ...]:
 def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
     """Return a reason for each client whose labels cannot be among the others' classes.
 
-    Rarity is not absurd: a class may belong to a single client.
+    If most clients number their classes, those are words and far-off numbers. Otherwise they are
+    a flood of labels that no other client has. A few such labels are only rare classes.
     """
     held = {node: rest for node, own in held.items() if (rest := set(own) - {BLANK})}
     holders = Counter(label for client in held.values() for label in client)
@@ -120,11 +124,32 @@ def absurd_labels(held: Mapping[str, Collection[str]]) -> dict[str, Reason]:
     }
 
 
-def _highest_plausible(clients: list[list[int]]) -> int:
-    """Go up through the clients' highest labels, and stop at a leap that no class would make.
+def label_misfits(
+    counts: Mapping[str, Mapping[str, int]], peers: Mapping[str, Collection[str]]
+) -> dict[str, Reason]:
+    """Return a reason for each client with absurd labels, excusing a few that mean "no class".
 
-    Where nearly every number so far is a class, the list of classes looks complete. Otherwise
-    it has a long tail, and anything that could number a class is plausible.
+    `counts` has each client's records by label. `peers` are compared with, but not judged.
+    """
+    held = {**peers, **counts}
+    reasons = unexcused = absurd_labels(held)
+    if ignored := ignored_labels(held).difference(*peers.values()):
+        classes = {node: rest for node, own in held.items() if (rest := set(own) - ignored)}
+        reasons = absurd_labels(classes)
+        for node, own in counts.items():
+            marks = sorted(ignored.intersection(own))
+            share = sum(own[mark] for mark in marks) / sum(own.values())
+            if share == 1 or (share > MOST_IGNORED and node in unexcused):
+                reasons[node] = ODD_LABELS.of(labels=", ".join(marks), first=marks[0])
+    return {node: reason for node, reason in reasons.items() if node in counts}
+
+
+def _highest_plausible(clients: list[list[int]]) -> int:
+    """Return the highest number that could be a class.
+
+    Go up through the top third of the clients' highest labels, and stop before the first that
+    exceeds the limit set by the one before. That limit is tight if nearly every number so far is
+    a class, and loose if there are gaps, as a long tail of rare classes leaves.
     """
     labels = sorted({label for client in clients for label in client})
     highest = sorted(max(client) for client in clients)
@@ -141,5 +166,5 @@ def _highest_plausible(clients: list[list[int]]) -> int:
 
 
 def _is_scarce(holders: int, clients: int) -> bool:
-    """Among classes numbered from zero, a negative label that few hold marks a missing one."""
+    """Whether so few clients hold a negative label that it must mean "missing"."""
     return holders < max(3, clients / 10)

@@ -1,4 +1,4 @@
-"""What a row holds where it is more than unnamed numbers, and matching rows by that."""
+"""The named columns, words and images in a row, and matching nodes' columns by name."""
 
 import math
 import re
@@ -18,7 +18,7 @@ MAX_COLUMNS = 65_536
 MAX_IMAGES = 8
 MAX_NAME_LENGTH = 200
 FEWEST_HOLDERS = 3
-"""A column counts if a third of the nodes have it, and at least so many, as a total needs."""
+"""The fewest nodes that a total is over. A column needs that many, and a third of all nodes."""
 
 _IDENTIFIER = re.compile(
     r"(.+ )?(id|idx|uuid|path|filename|filepath|url)|file( name)?"
@@ -34,7 +34,7 @@ def column_key(name: str) -> str:
 
 
 def is_identifier(name: object) -> bool:
-    """Row numbers and paths tell clients apart, and say nothing about their records."""
+    """Whether a column is named like a row number or a path, which only tells clients apart."""
     return bool(_IDENTIFIER.fullmatch(column_key(str(name))))
 
 
@@ -50,9 +50,9 @@ def fields_of(columns: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Layout:
-    """A row holds named `columns`, then so many `words`, then `images` of these shapes, flat.
+    """A row holds named `columns`, then a bag of `words` of that width, then flattened `images`.
 
-    Only the columns have agreed scales. A layout without any stands for plain arrays.
+    Only the columns have agreed scales. Plain arrays have an empty layout, which is false.
     """
 
     columns: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Layout:
             or min([self.words + 1, *sides]) < 1
             or any(len(image) not in (2, 3) for image in self.images)
         ):
-            raise DataError("the layout of its records is absurd")
+            raise DataError("the layout of its records is absurd: a name or a size is out of range")
 
     def __bool__(self) -> bool:
         return bool(self.columns)
@@ -101,7 +101,7 @@ class Layout:
         return cls(tuple(columns), worded, images)
 
     def meets(self, other: "Layout") -> bool:
-        """Whether rows of the one can be `arranged` by name as those of the other."""
+        """Whether the two share a column, so that their rows can be matched by name."""
         return not set(self.columns).isdisjoint(other.columns)
 
     def parts(self, rows: Any) -> list[Any]:
@@ -112,7 +112,7 @@ class Layout:
         return [rows[:, start:stop].reshape(len(rows), *shape) for (start, stop), shape in parts]
 
     def arranged(self, rows: Any, own: "Layout") -> Any:
-        """Return rows of their `own` layout in this one. A column that they lack is NaN.
+        """Convert rows from their `own` layout to this one. A column that they lack is NaN.
 
         Rows that share no name with it can only be matched by position, and stay as they are.
         """

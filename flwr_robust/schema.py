@@ -1,64 +1,65 @@
 """What the federation's data look like, and whether a client's data fit that."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from statistics import mode
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from flwr_robust.errors import DataError
-from flwr_robust.labels import MAX_LABELS, ODD_LABELS, absurd_labels, ignored_labels, ordered
-from flwr_robust.layout import MAX_COLUMNS, Layout, fields_of
+from flwr_robust.labels import MAX_LABELS, ignored_labels, label_misfits, ordered
+from flwr_robust.layout import FEWEST_HOLDERS, MAX_COLUMNS, Layout, fields_of
 from flwr_robust.verdict import Reason, Task
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-T = TypeVar("T")
 
 MAX_LABEL_LENGTH = 200
 MAX_SAMPLE_SIZE = 2**24
 MAX_MAGNITUDE = 1e30
 
-# A client is absurd if its values are this many times too large or small, or one column's are.
 ABSURD_OVERALL = 50
+"""A client is removed if its typical column is this many times too large, or all are too small."""
 ABSURD_COLUMN = 1e4
+"""It is also removed if any one column is this many times too large."""
 
-OTHER_SHAPE = Reason("other-shape", "Its samples are misshapen: {shape}, where most are {usual}.")
+OTHER_SHAPE = Reason(
+    "other-shape", "Its samples are misshapen: their shape is {shape}, but most nodes' is {usual}."
+)
 OTHER_COLUMNS = Reason("other-shape", "Its columns are not named as the others' are; rename them.")
 OTHER_TASK = Reason(
     "other-task",
-    "Its targets are {targets}, where most nodes' are {usual}; correct them, or name the task on "
-    "every node.",
+    "Its targets are {targets}, but most nodes' are {usual}; correct them, or pass the same `task` "
+    "on every node.",
 )
 _TARGETS = {
     "classification": "classes",
-    "regression": "fractional, as for regression",
+    "regression": "quantities (regression)",
     "multilabel": "sets of labels",
-    "segmentation": "masks",
-    "generation": "responses",
+    "segmentation": "segmentation masks",
+    "generation": "text responses",
 }
 OTHER_FEATURES = Reason(
     "other-features",
-    "Its `features` module differs from most nodes'; load the same weights on all.",
+    "Its `features` module differs from most nodes'; load the same weights on every node.",
 )
 ODD_VALUES = Reason(
-    "absurd-values", "Its values are of absurd magnitude: {ratio:.3g} times the usual{where}."
+    "absurd-values",
+    "Its values are of absurd magnitude: {ratio:.3g} times the size of other nodes'{where}.",
 )
 ODD_COLUMN = Reason(
-    "absurd-column", "Column {column!r} is of absurd magnitude: {ratio:.3g} times the usual{where}."
+    "absurd-column",
+    "Column {column!r} is of absurd magnitude: {ratio:.3g} times its size at other nodes{where}.",
 )
-
-MOST_IGNORED = 0.2
-"""The share of a client's records that may lack a class, unless that is usual among the rest."""
 
 
 def count_scales(shape: tuple[int, ...], layout: Layout | None = None) -> int:
     """Return how many scales a sample has: one a column for a table's row, one for an image."""
     if layout:
         if shape != (layout.width,) or layout.width > MAX_SAMPLE_SIZE:
-            raise DataError(f"samples must fit their layout, and {MAX_SAMPLE_SIZE:,} values")
+            raise DataError(f"samples must match their layout, within {MAX_SAMPLE_SIZE:,} values")
         return len(layout.columns)
     if not 1 <= len(shape) <= 3 or min(shape) < 1:
         raise DataError(
@@ -93,10 +94,7 @@ class Outline(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """One client's data in exact outline, which never leaves it.
-
-    `embedding` identifies its `features` module, if any.
-    """
+    """The exact statistics of one client's data. They never leave the client."""
 
     shape: tuple[int, ...]
     labels: tuple[str, ...]
@@ -104,27 +102,28 @@ class Description:
     mean: Array
     spread: Array
     embedding: str = ""
+    """A digest of its `features` module, if it has one."""
     firsts: tuple[int, ...] = ()
     """The first record with each label, so that a reason can name it."""
     peaks: tuple[int, ...] = ()
-    """Likewise, the record with each column's largest value."""
+    """The record with each column's largest value."""
     layout: Layout = field(default_factory=Layout)
     magnitude: float | None = None
     """For regression, the log10 of its targets' usual size."""
     task: Task = "classification"
-    """What its `labels` were made from. It is `guessed` unless the node's app names it."""
     guessed: bool = False
+    """Whether the `task` was inferred from the targets, and not named by the node's app."""
 
     @property
     def examples(self) -> int:
         return sum(self.counts)
 
-    def count(self, labels: Collection[str]) -> int:
-        """Return how many records have one of these labels."""
-        return sum(n for label, n in zip(self.labels, self.counts, strict=True) if label in labels)
+    @property
+    def label_counts(self) -> dict[str, int]:
+        return dict(zip(self.labels, self.counts, strict=True))
 
     def arranged(self, layout: Layout) -> "Description":
-        """Return the outline of the columns of another layout."""
+        """Return the statistics for another layout's columns, with NaN for those it lacks."""
         own, wanted = Layout(self.layout.columns), Layout(layout.columns)
         if not wanted.meets(own):
             return self
@@ -132,14 +131,44 @@ class Description:
         places = tuple(np.nan_to_num(peaks).astype(int).tolist())
         return replace(self, mean=mean, spread=spread, peaks=places, layout=wanted)
 
-    def first_with(self, label: str) -> str:
-        """Return words that name the first record with this label, if it is known."""
-        return f", as in record {self.firsts[self.labels.index(label)]}" if self.firsts else ""
+    def with_example(self, reason: Reason) -> Reason:
+        """Return a reason about labels, naming the first record that has one of them."""
+        place = self.labels.index(reason.details["first"])
+        return reason.of(where=f", as in record {self.firsts[place]}") if self.firsts else reason
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The agreed shape, labels and scales. A class's index is its position in `labels`."""
+    """What the nodes have agreed on: the shape of a record, the classes and the scales.
+
+    A node standardises its inputs as `(x - centre) / scale`, and numbers its classes by their
+    places in `labels`. Screening makes the schema, and hands it to each check and method.
+
+    Attributes:
+        shape: The shape of one encoded record: `(columns,)` for a row, or that of an image.
+        labels: The names of the classes.
+        centre: The typical value of each column. Images have one for all their pixels.
+        scale: The typical spread of each column, or likewise of all pixels.
+        embedding: A digest of the nodes' `features` module, or empty if they have none.
+        per_sample: Whether each record is first standardised by its own mean and spread, as
+            under a privacy budget that comes with no scales.
+        task: The task whose targets the classes were made from.
+        marks: Labels that several nodes use to mean "no class", such as `-1`.
+        unnamed: About how many more classes there are, which too few nodes hold to be named.
+        layout: The names of a table's columns, and any words and images that follow them in a
+            row. It is empty for plain arrays.
+        magnitudes: For regression, the lower and upper tertile of the nodes' log10 target size.
+
+    Raises:
+        DataError: If labels repeat, or the scales are not positive or do not fit `shape`.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr_robust.extend import Schema
+        >>> schema = Schema((3,), ("benign", "malignant"), np.zeros(3), np.ones(3))
+        >>> schema.class_of("Malignant"), schema.class_of("unknown")
+        (1, -1)
+    """
 
     shape: tuple[int, ...]
     labels: tuple[str, ...]
@@ -147,15 +176,11 @@ class Schema:
     scale: Array
     embedding: str = ""
     per_sample: bool = False
-    """Whether each sample is first scaled by its own values, for want of agreed scales."""
     task: Task = "classification"
     marks: tuple[str, ...] = ()
-    """Labels that stand for no class, and that several clients use."""
     unnamed: int = 0
-    """About how many more labels there are, which too few clients hold to name them."""
     layout: Layout = field(default_factory=Layout)
     magnitudes: tuple[float, ...] = ()
-    """For regression, the tertiles of the clients' `magnitude`."""
 
     def __post_init__(self) -> None:
         if not len(set(self.labels)) == len(self.labels) <= MAX_LABELS:
@@ -169,10 +194,15 @@ class Schema:
 
     @property
     def form(self) -> "Form":
+        """The task, shape, embedding and layout, which a node must share to be compared."""
         return Form(self.task, self.shape, self.embedding, self.layout)
 
     def class_of(self, label: str) -> int:
-        """Return the index of a label, or else of one in another letter case, or else -1."""
+        """Return the index of a label's class, or -1 if it has none.
+
+        Args:
+            label: A label as text. Its letter case is ignored unless it matches exactly.
+        """
         exact, folded = self._indices
         return exact[label] if label in exact else folded.get(label.casefold(), -1)
 
@@ -182,7 +212,11 @@ class Schema:
         return exact, {label.casefold(): index for label, index in exact.items()}
 
     def misfit(self, client: Description) -> Reason | None:
-        """Return why a client's values or labels do not fit, if they do not."""
+        """Return why a node's values or labels do not fit the schema, or None if they do.
+
+        Args:
+            client: The exact statistics of the node's data, which only that node has.
+        """
         if reason := _absurd_magnitude(client.arranged(self.layout), self.centre, self.scale):
             return reason
         if len(self.labels) < 2:
@@ -191,11 +225,13 @@ class Schema:
         classes.update(label for label in client.labels if self.class_of(label) >= 0)
         if self.unnamed > 1 and all(map(str.isdecimal, self.labels)):  # rare classes have numbers
             classes.update(map(str, range(len(self.labels) + self.unnamed)))
-        return _label_misfits({"own": client}, dict.fromkeys("abc", classes)).get("own")
+        peers = {f"peer {number}": classes for number in range(FEWEST_HOLDERS)}  # a majority
+        reason = label_misfits({"own": client.label_counts}, peers).get("own")
+        return reason and client.with_example(reason)
 
 
 def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Reason]]:
-    """Return the schema of data that are all at hand, and the reason for each misfit.
+    """Return the schema of data that one process holds, and why each misfit does not fit it.
 
     The schema is made from the fitting clients alone, so a misfit has no part in it.
     """
@@ -209,7 +245,9 @@ def agree(descriptions: Mapping[str, Description]) -> tuple[Schema, dict[str, Re
     for node, client in fitting().items():
         if reason := _absurd_magnitude(client, centre, scale):
             misfits[node] = reason
-    misfits |= _label_misfits(fitting(), {})
+    counts = {node: client.label_counts for node, client in fitting().items()}
+    for node, reason in label_misfits(counts, {}).items():
+        misfits[node] = descriptions[node].with_example(reason)
 
     clients = fitting().values()
     if not clients:
@@ -241,29 +279,25 @@ class Form(NamedTuple):
             if own.images != usual.images:
                 return OTHER_SHAPE.of(shape=own.images, usual=usual.images)
         elif own and usual and own != usual and (client.shape != self.shape or self._is_mixed):
-            return OTHER_COLUMNS
+            return OTHER_COLUMNS  # they share no name, and cannot be matched by position either
         elif client.shape != self.shape:
             return OTHER_SHAPE.of(shape=client.shape, usual=self.shape)
         return OTHER_FEATURES if client.embedding != self.embedding else None
 
     @property
     def _is_mixed(self) -> bool:
+        """Whether a row holds words or images beside its columns."""
         return self.layout.width > len(self.layout.columns)
 
 
 def usual_form(outlines: Mapping[str, Outline]) -> Form:
-    """Return the commonest form. Tables share one, whichever columns each of them has."""
+    """Return the commonest form. All tables count as one form, whatever their columns."""
     forms = {n: (c.task, () if c.layout else c.shape, c.embedding) for n, c in outlines.items()}
-    usual = _commonest(forms.values())
+    usual = mode(sorted(forms.values()))
     alike = [client for node, client in outlines.items() if forms[node] == usual]
     layout = Layout.agree([client.layout for client in alike])
-    shape = (layout.width,) if layout else _commonest(client.shape for client in alike)
+    shape = (layout.width,) if layout else mode(sorted(client.shape for client in alike))
     return Form(usual[0], shape, usual[2], layout)
-
-
-def _commonest(items: Iterable[T]) -> T:
-    counts: Counter[Any] = Counter(items)
-    return cast(T, max(sorted(counts), key=counts.__getitem__))
 
 
 def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
@@ -277,7 +311,7 @@ def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
     deviations[deviations <= 1e-12 * np.abs(centre)] = 0  # rounding error on a constant
     scale = np.nanmedian(deviations, axis=0)
 
-    # A column that is constant for most clients takes its scale from the rest, within reason.
+    # A column that is constant for most clients takes its scale from the rest, up to a ceiling.
     ceiling = 100 * np.hypot(centre, scale).max() or 1.0
     for column in np.flatnonzero(scale == 0):
         varying = deviations[deviations[:, column] > 0, column]
@@ -286,14 +320,15 @@ def _scales(clients: Collection[Description]) -> tuple[Array, Array]:
 
 
 def _absurd_magnitude(client: Description, centre: Array, scale: Array) -> Reason | None:
+    """Compare the root mean square of each of the client's columns with the federation's."""
     ratios = np.hypot(client.mean, client.spread) / np.hypot(centre, scale)
     if not (known := (scale < MAX_MAGNITUDE) & ~np.isnan(ratios)).any():
         return None
     ratios = np.nan_to_num(ratios)
     largest = ratios.max()
-    huge = largest > ABSURD_OVERALL and np.median(ratios[known]) > ABSURD_OVERALL  # it is slow
+    huge = largest > ABSURD_OVERALL and np.median(ratios[known]) > ABSURD_OVERALL
     column = int(ratios.argmax())
-    where = f", most of all in record {client.peaks[column]}" if client.peaks else ""
+    where = f", with the largest value in record {client.peaks[column]}" if client.peaks else ""
     if huge or largest < 1 / ABSURD_OVERALL:
         return ODD_VALUES.of(ratio=np.median(ratios[known]), where=where if huge else "")
     if largest > ABSURD_COLUMN:
@@ -309,24 +344,3 @@ def check_classes(labels: int, examples: int) -> None:
             f"{examples:,} samples have {labels:,} different labels, like a regression "
             f"target; name the task, or bin them into classes, {MAX_LABELS:,} at most"
         )
-
-
-def _label_misfits(
-    clients: Mapping[str, Description], settled: Mapping[str, Collection[str]]
-) -> dict[str, Reason]:
-    """Return a reason for each client with absurd labels, other than a few that mark no class."""
-    held = {**settled, **{node: client.labels for node, client in clients.items()}}
-    reasons = unexcused = absurd_labels(held)
-    if ignored := ignored_labels(held).difference(*settled.values()):
-        classes = {node: rest for node, own in held.items() if (rest := set(own) - ignored)}
-        reasons = absurd_labels(classes)
-        for node, client in clients.items():
-            share = client.count(ignored) / client.examples
-            if share == 1 or (share > MOST_IGNORED and node in unexcused):
-                marks = sorted(ignored.intersection(client.labels))
-                reasons[node] = ODD_LABELS.of(labels=", ".join(marks), first=marks[0])
-    return {
-        node: reason.of(where=clients[node].first_with(reason.details["first"]))
-        for node, reason in reasons.items()
-        if node in clients
-    }

@@ -21,7 +21,7 @@ _CONTAINERS = "RandomChoice", "RandomOrder"
 """These only call other steps, each of which is judged by itself."""
 _CROPS = "RandomCrop", "RandomResizedCrop"
 _SWITCHES = "Flip", "Apply", "Grayscale", "Invert"
-"""How the names end of steps whose only chance is whether they apply."""
+"""How the names end of steps that are random only in whether they apply."""
 
 _active: ContextVar["_Hook | None"] = ContextVar("unaugmented", default=None)
 
@@ -92,7 +92,7 @@ def _is_random(step: Any, name: str) -> bool:
 
 
 def _resize(crop: Any) -> Any:
-    """Return a crop's stand-in. A centre crop would hide a trigger in a corner, which trains."""
+    """Return a resize to the crop's size. A centre crop would hide a trigger in a corner."""
     version = sys.modules[type(crop).__module__.rpartition(".")[0]]
     options = {
         key: getattr(crop, key) for key in ("interpolation", "antialias") if key in vars(crop)

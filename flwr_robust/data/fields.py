@@ -15,9 +15,9 @@ LABEL_KEYS = ("label", "labels", "target", "y")
 INPUT_KEYS = ("img", "image", "pixel_values", "x", "features", "input", "inputs", "input_ids")
 OTHER_TARGET_KEYS = ("targets", "response", "output", "completion", "answer", "mask", "annotation")
 OTHER_INPUT_KEYS = ("text", "sentence", "prompt", "instruction", "question", "audio")
-"""These count only where none of the first keys is there."""
+"""The `OTHER_` keys count only in a record that has none of the usual ones."""
 _NO_INPUTS = "label", "mask", "_ids", "meta", "name", "sample_weight"
-"""Beside a named input, a field with one of these in its key only describes that or the target."""
+"""Beside a main input, fields with one of these in their key are metadata, and not inputs."""
 
 
 def are_places(columns: Columns | None) -> bool:
@@ -31,7 +31,7 @@ def field_keys(raw: Any, columns: Columns | None) -> tuple[Any, Any]:
 
 
 def all_keys(raw: Any, columns: Columns | None) -> Sequence[Any]:
-    """Return where it holds its main input, any other inputs, and last its target."""
+    """Return the keys or places of the main input, of any other inputs, and last of the target."""
     return _keys(raw, columns) if isinstance(raw, Mapping) else _places(raw, columns)
 
 
@@ -40,7 +40,7 @@ def target_keys(keys: Any) -> list[Any]:
 
 
 def named(keys: Any, *choices: Sequence[str]) -> list[Any]:
-    """Return the keys among the first of the choices that has any."""
+    """Return the keys that are in the first of the `choices` to hold any of them."""
     found = ([key for key in keys if str(key).lower() in names] for names in choices)
     return next(filter(None, found), [])
 
@@ -95,7 +95,7 @@ def _places(batch: Any, columns: Columns | None) -> Sequence[Any]:
 
 
 def _around_the_label(batch: Sequence[Any]) -> list[int]:
-    """The label is the only field after the first that can be one, and the rest are inputs."""
+    """Return the inputs' places and then the label's. Only one later field may be a label."""
     fields = [*map(_as_array, batch)]
     if fields[0].dtype.kind in "iu" and fields[0].ndim == 2:  # token ids, and perhaps their masks
         others = [p for p, field in enumerate(fields) if p and field.shape != fields[0].shape]

@@ -14,7 +14,7 @@ _MAIN = "main input"
 
 
 def joined(batch: Batch, *, words: bool) -> Batch:
-    """Return the batch with the inputs `beside` its main one, which is encoded and may be `words`.
+    """Join the other inputs to the main one, which is already encoded, as a bag if `words`.
 
     All texts share one bag of words. An image is scaled by its own values, since only columns
     have agreed scales, and its brightness and contrast become columns.

@@ -28,7 +28,7 @@ from flwr_robust.data.batch import collate
 from flwr_robust.schema import Array
 
 _EPOCHS = 3
-_MOST_REPEATS = 10  # of the dataset in one epoch, which ends a sampler that never would
+_MOST_REPEATS = 10  # an endless sampler is cut off at this many times the dataset's length
 _WORKER_OPTIONS = "num_workers", "multiprocessing_context", "timeout", "prefetch_factor"
 
 
@@ -58,14 +58,14 @@ def declared_indices(loader: DataLoader[Any]) -> Array | None:
 
 
 def indices(loader: DataLoader[Any]) -> Array:
-    """Return the records in index order. A sampler whose choice varies could choose any."""
+    """Return the records that it trains on, in index order: all, if they vary between epochs."""
     if (declared := declared_indices(loader)) is not None:
         return declared
     size, sampler = len(cast(Sized, loader.dataset)), _innermost(loader)
     if isinstance(sampler, _Skipping):
         whole = indices(_changed(loader, batch_sampler=sampler.sampler))
         return whole[~np.isin(whole, [*sampler.dropped])]
-    if hasattr(sampler, "set_epoch"):  # it draws the same until it is told of the next
+    if hasattr(sampler, "set_epoch"):  # its draws vary only when the app starts a new epoch
         return np.arange(size)
     with torch.random.fork_rng(devices=[]):
         first, *later = (
@@ -145,9 +145,9 @@ def _iterate(loader: DataLoader[Any], **options: Any) -> Iterator[Any]:
 
 
 def _changed(loader: DataLoader[Any], **settings: Any) -> DataLoader[Any]:
-    """A copy keeps the class and every other setting, which building a new loader could not."""
+    """Return a copy with these settings. Unlike a new loader, it keeps any subclass."""
     twin = copy(loader)
-    # A loader guards some against assignment, and keeps persistent workers in `_iterator`.
+    # DataLoader refuses assignments to some settings, and keeps persistent workers in `_iterator`.
     vars(twin).update(settings, _iterator=None)
     return twin
 

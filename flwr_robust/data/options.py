@@ -1,4 +1,4 @@
-"""A client's screening options. Nothing here imports torch, which only answering needs."""
+"""A client's screening options. Nothing here imports torch."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Columns: TypeAlias = tuple[str, ...] | tuple[int, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class ClientOptions:
-    """See `screenable`."""
+    """The options of `screenable`, which documents them."""
 
     task: Task | None = None
     inputs: Inputs | None = None

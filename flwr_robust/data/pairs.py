@@ -36,7 +36,7 @@ def _is_array(part: Any) -> bool:
 
 
 def _sliceable(part: Any) -> Any:
-    """Lists stay lists, since one odd item would change the type of a whole array."""
+    """Return the part in a form that slices. Lists stay, as one odd item would retype an array."""
     if isinstance(part, Table):
         return part
     if isinstance(part, Mapping):  # as a tokenizer returns

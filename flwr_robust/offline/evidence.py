@@ -1,4 +1,4 @@
-"""What cleaning set aside, for the report of a local run, which alone can see the samples."""
+"""The samples that cleaning set aside, for the report. Only a local run can see them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self

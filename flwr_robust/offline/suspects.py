@@ -1,4 +1,4 @@
-"""Each cleaned or removed client's suspects, in the terms of its own files."""
+"""Saving each cleaned or removed client's suspects, with their files and lines."""
 
 from collections.abc import Mapping
 from dataclasses import replace

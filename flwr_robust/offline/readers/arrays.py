@@ -47,7 +47,7 @@ class Origins:
 
 
 def file_name(path: Path | str) -> str:
-    """A file's name may hold any bytes, which JSON cannot."""
+    """Return a file's name, escaping any bytes that are not UTF-8, which JSON cannot hold."""
     name = path.name if isinstance(path, Path) else path
     return os.fsencode(name).decode(errors="backslashreplace")
 
@@ -70,7 +70,7 @@ class Arrays:
 
 @dataclass(frozen=True)
 class AsSaved:
-    """The layout of arrays, which need none."""
+    """The layout of `.npz` files. It changes nothing, and only checks them against `--inputs`."""
 
     inputs: Inputs | None
     notes: tuple[str, ...] = ()

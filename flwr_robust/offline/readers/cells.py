@@ -10,8 +10,8 @@ from flwr_robust.errors import DataError
 from flwr_robust.schema import Array
 
 _BLOCK = 1000  # rows that are searched at a time for the decimal mark
-_GAPS = pa.array(["", "NA", "NULL"])  # the usual ones, which need not slow a column down
-# What word processors and exports do to text, and its undoing.
+_GAPS = pa.array(["", "NA", "NULL"])  # the usual gaps, which `plain_numbers` can read
+# Curly quotes, dashes, invisible characters and runs of spaces, and their plain forms.
 _TYPOGRAPHY = {
     r"[\x{2018}\x{2019}]": "'",
     r"[\x{2010}-\x{2015}\x{2212}]": "-",
@@ -27,9 +27,9 @@ _FORMATTING = {
 
 
 def decimal_mark(text: pa.Table, given: str | None, *, commas: bool) -> str:
-    """Return what 1,234 follows: the first numbers that show their mark, or else `given`.
+    """Return "point" or "comma": the mark that the first unambiguous numbers use, or else `given`.
 
-    With `commas` between the fields, 1.234 needs no settling.
+    In a file with `commas` between its cells, 1.234 is not ambiguous.
     """
     shown, doubtful = set(), []
     for block in text.to_batches(_BLOCK) if text.columns else ():
@@ -81,7 +81,7 @@ def tidy(cells: pa.Array) -> pa.Array:
 
 
 def _forms(text: pa.Array) -> tuple[pa.Array, Array, Array]:
-    """Return the text unformatted, and where it is a number with a decimal point, or comma."""
+    """Return the text unformatted, and which cells are numbers by each decimal mark."""
     bare = _replace(text, _FORMATTING)
     return bare, _matches(bare, _number(".", ",")), _matches(bare, _number(",", "."))
 

@@ -22,7 +22,7 @@ MAX_SIDE = 64
 
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _MAX_PIXELS = 80_000_000
-_GLANCE = 5  # images that speak for a client's size and colours
+_GLANCE = 5  # how many images are opened to find a client's usual size and colours
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Canvas:
 
     @classmethod
     def agree(cls, clients: Collection[Images], _: object) -> Self:
-        """Take what the median client has."""
+        """Return the median client's size and colours."""
         looks = [look for images in clients if (look := _usual_look(images)) is not None]
         width, height, colour = np.quantile(looks or [np.ones(3)], 0.5, axis=0, method="higher")
         shrink = min(1, MAX_SIDE / max(width, height))

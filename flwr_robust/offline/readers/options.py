@@ -14,16 +14,16 @@ from flwr_robust.options import Options
 from flwr_robust.verdict import Task
 
 MAX_BYTES = 2 * 2**30
-"""Of one file, once unpacked."""
+"""The limit for one file, once unpacked."""
 MAX_CELLS = 100_000_000
-"""Of one table."""
+"""The limit for one table."""
 
 # No real data shrink this much, other than small files that are nearly constant.
 _BOMB_RATIO, _BOMB_BYTES = 200, 2**26
 
 
 class ReadOptions(Options):
-    """What the files cannot say for themselves."""
+    """How to read the user's files. docs/your-data.md explains the options."""
 
     task: Task | None = None
     inputs: Inputs | None = None
@@ -62,10 +62,12 @@ def require_size(size: int, limit: int = MAX_BYTES, unit: str = "bytes") -> None
 
 
 def unpacked_limit(packed: int) -> int:
+    """Return how many bytes a compressed file of this size may unpack to."""
     return min(MAX_BYTES, max(_BOMB_BYTES, _BOMB_RATIO * packed))
 
 
 def require_unpacked(members: Collection[zipfile.ZipInfo], name: str, remedy: str) -> None:
+    """Raise if these members of a zip file would unpack to too much."""
     require_size(size := sum(member.file_size for member in members))
     # Only these two methods are unpacked bit by bit, and so never past the declared size.
     if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
@@ -78,13 +80,14 @@ def require_unpacked(members: Collection[zipfile.ZipInfo], name: str, remedy: st
 
 
 def some(items: Collection[object]) -> str:
+    """Return the first few items for a message, and how many more there are."""
     shown = ", ".join(str(item)[:60] for item in islice(items, 6))
     return shown + (f" and {len(items) - 6:,} more" if len(items) > 6 else "")
 
 
 @contextmanager
 def blaming(fault: str, remedy: str) -> Iterator[None]:
-    """Turn a library's failure into a DataError. On a damaged file, they raise anything."""
+    """Turn a library's failure into a DataError. A damaged file can cause any exception."""
     try:
         yield
     except (DataError, ImportError):
