@@ -36,7 +36,7 @@ OTHER_TASK = Reason(
 )
 _TARGETS = {
     "classification": "classes",
-    "regression": "quantities (regression)",
+    "regression": "fractional numbers, as in regression",
     "multilabel": "sets of labels",
     "segmentation": "segmentation masks",
     "generation": "text responses",

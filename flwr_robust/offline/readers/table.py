@@ -174,7 +174,8 @@ def _labels(numbers: Array, written: Array) -> Array:
         is_code = has_fractions or re.match(r"0\d", label)
         return label.replace(",", ".") if is_code else f"{number + 0:.15g}"
 
-    return np.array([*map(spelling, distinct, values.tolist())], object)[rows]
+    spellings: Array = np.array([*map(spelling, distinct, values.tolist())], object)
+    return np.asarray(spellings[rows])
 
 
 def _convert_dates(numbers: Array, words: Array) -> tuple[bool, str]:
