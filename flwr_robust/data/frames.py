@@ -1,4 +1,4 @@
-"""The libraries' tables as inputs and targets."""
+"""Splitting the tables of pandas, Polars, Arrow, Hugging Face and XGBoost into x and y."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +10,10 @@ from flwr_robust.data.batch import SPARSE_WIDTH, as_texts
 from flwr_robust.data.fields import INPUT_KEYS, OTHER_INPUT_KEYS, all_keys, named, target_keys
 from flwr_robust.data.options import Columns
 from flwr_robust.data.prompts import PART_KEYS
-from flwr_robust.data.tables import encode_table
+from flwr_robust.data.tables import Table, encode_table
 from flwr_robust.errors import UnfitDataError
+
+_WIDEST_TABLE = 256
 
 
 def is_table(data: Any, columns: Columns | None) -> bool:
@@ -79,11 +81,20 @@ def split_table(table: Any, columns: Columns | None) -> tuple[Any, Any]:
 
 
 def _with_gaps(stored: Any) -> Any:
-    """XGBoost stores no gaps, and takes whatever it has not stored for one."""
-    if stored.shape[1] >= SPARSE_WIDTH or 2 * stored.nnz < np.prod(stored.shape):
+    """Return a DMatrix's cells, with NaN in those that it does not store, as XGBoost reads them.
+
+    A matrix made from a sparse one stores no zeros either. So unstored cells are zeros in a wide
+    matrix of positive values, such as word counts, and in a column that stores only ones. How
+    full the matrix is plays no part, since that differs from node to node.
+    """
+    width = stored.shape[1]
+    if width >= SPARSE_WIDTH or (width > _WIDEST_TABLE and (stored.data > 0).all()):
         return stored
     dense, entries = np.full(stored.shape, np.nan, np.float32), stored.tocoo()
     dense[entries.row, entries.col] = entries.data
+    gaps = np.isnan(dense)
+    flags = (gaps | (dense == 1)).all(axis=0) & ~gaps.all(axis=0)
+    dense[gaps & flags] = 0
     return dense
 
 
@@ -94,6 +105,8 @@ def as_pandas(values: Any) -> Any:
 
 def as_table(inputs: Any) -> Any:
     """Encode a DataFrame, a dict of columns or an array of cells. Return all else as it is."""
+    if isinstance(inputs, Table):
+        return inputs
     if has_columns(inputs):
         return encode_table(inputs.items()) if len(inputs) else []
     if isinstance(inputs, np.ndarray) and inputs.size:

@@ -1,5 +1,6 @@
 """From whatever the user has to each client's numbers, or the reason why it has none."""
 
+import codecs
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from flwr_robust.data.inputs import VOCABULARY
 from flwr_robust.data.node_data import NodeData
@@ -15,6 +17,7 @@ from flwr_robust.data.tables import without_codes
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.offline.readers import partitioners
 from flwr_robust.offline.readers.arrays import Arrays, AsSaved, file_name
+from flwr_robust.offline.readers.cells import tidy
 from flwr_robust.offline.readers.columns import Columns
 from flwr_robust.offline.readers.images import Canvas, Images
 from flwr_robust.offline.readers.options import ReadOptions, some
@@ -34,7 +37,7 @@ from flwr_robust.verdict import Reason, Task
 
 MAX_CLIENTS = 100_000
 BATCH_SIZE = 4096
-"""Rows are cheap, and a batch of images is bounded by its values."""
+"""Large batches make tables quick to read. Batches of images are cut down by their size."""
 
 _LAYOUTS: dict[type, Any] = {Arrays: AsSaved, Images: Canvas, Table: Columns}
 
@@ -48,13 +51,13 @@ class ClientFiles:
     notes: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     """What a table's features are called."""
-    cells: dict[str, Any] = field(default_factory=dict)
-    """Each table as a DataFrame, whose rows are those of its client's `data`."""
+    cells: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """Each client's table by column, with the same rows as its `data`."""
     test: Arrays | None = None
     central: bool = False
     """Whether `data` holds one data set that is yet to be split."""
     task: Task | None = None
-    """None stands for classification that nobody has named."""
+    """None means classification by default, which screening may still question."""
     inputs: Inputs | None = None
 
 
@@ -106,9 +109,26 @@ def _read_folder(folder: Path, options: ReadOptions, clients: ClientFiles) -> di
                 clients.unfit[name] = explain(error)
             else:
                 clients.notes.append(f"Skipped {file_name(entry)}: {explain(error)}.")
+    _require_one_encoding(samples, options.encoding)
     if options.no_header:
         clients.unfit |= misnumbered(samples)
     return samples
+
+
+def _require_one_encoding(samples: Mapping[str, Entry], encoding: str) -> None:
+    """Raise if one table has a garbled form of another's word, as `bÃ©nin` is of `bénin`."""
+    if codecs.lookup(encoding).name.startswith("utf"):  # these refuse what is not theirs
+        return
+    words = {name: each.accented() for name, each in samples.items() if isinstance(each, Table)}
+    sound = sorted(set().union(*words.values()))
+    misread = pa.array([word.encode().decode(encoding, "ignore") for word in sound], pa.string())
+    meant = dict(zip(tidy(misread).to_pylist(), sound, strict=True))
+    for name, own in words.items():
+        if garbled := [word for word in own & meant.keys() if meant[word] not in own]:
+            raise DataError(
+                f"{name} has {min(garbled)!r} where others have {meant[min(garbled)]!r}, so it is "
+                f"UTF-8 and not {encoding}; save all the files in one encoding"
+            )
 
 
 def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict[str, Entry]:
@@ -126,7 +146,7 @@ def _split(central: Central, options: ReadOptions, clients: ClientFiles) -> dict
 
 
 def _settle(samples: Mapping[str, Entry], options: ReadOptions, clients: ClientFiles) -> Any:
-    """Agree on a layout, and again without those who do not fit it, until all that are left do."""
+    """Agree on a layout and fill `clients`. Whenever some are unfit, agree again without them."""
     layout = None
     encoded: dict[str, tuple[Arrays, Description, list[str]]] = {}
     while fit := {name: each for name, each in samples.items() if name not in clients.unfit}:
@@ -164,9 +184,9 @@ def _describe(
     if not inputs:  # or else encoding sets the shape
         count_scales(shape if len(shape) != 4 else (shape[0] * shape[1], *shape[2:]))  # or refuses
     if arrays.x.dtype.kind == "f":
-        values = _measured(arrays)
-        largest = np.maximum(values.max(), -values.min())
-        if not float(largest) <= MAX_MAGNITUDE:
+        if np.isnan(largest := _largest(arrays.x)):
+            largest = _largest(_measured(arrays))
+        if not largest <= MAX_MAGNITUDE:
             fault = "are of absurd magnitude" if np.isfinite(largest) else "hold non-finite values"
             raise DataError(f"the data {fault}, {_extreme(arrays, layout)}")
     data = arrays.x, arrays.labels
@@ -190,6 +210,10 @@ def _clause(reason: Reason, arrays: Arrays, layout: object) -> str:
     return sentence[0].lower() + sentence[1:].removesuffix(".") + record
 
 
+def _largest(values: Array) -> float:
+    return float(np.maximum(values.max(), -values.min()))
+
+
 def _measured(arrays: Arrays) -> Array:
     """Return the inputs, with zeros in a table's gaps."""
     if arrays.x.ndim > 2 or not (gaps := np.isnan(values := without_codes(arrays.x))).any():
@@ -198,7 +222,7 @@ def _measured(arrays: Arrays) -> Array:
 
 
 def _extreme(arrays: Arrays, layout: object, column: int | None = None) -> str:
-    """Point at the largest value. It would harm training, so it is never just left out."""
+    """Return words that name the largest value, and where it is."""
     values: Array = _measured(arrays).reshape(len(arrays.x), -1)
     if column is None:
         column = int(np.abs(values).argmax()) % values.shape[1]  # NaN counts as largest
