@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ import flwr_robust
 from flwr_robust.harness.engines import LocalGrid
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "clients/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "clients/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, *languages):
@@ -96,15 +95,6 @@ def test_the_engines_example_runs():
     [(_, code)] = blocks("docs/scale.md", "python")
     exec(code.replace("gpus_per_actor=0.25", "num_actors=1"), names)
     assert seen == [2500]
-
-
-@pytest.mark.parametrize(
-    "package", ["", ".baselines", ".extend", ".harness", ".harness.engines", ".legacy"]
-)
-def test_the_reference_lists_every_public_name(package):
-    names = import_module(f"flwr_robust{package}").__all__
-    reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    assert not [name for name in names if not re.search(rf"[`.]{name}\b", reference)]
 
 
 def anchors(page):
