@@ -66,19 +66,19 @@ def _releases(releases: Mapping[str, pd.DataFrame]) -> str:
 
 
 def _headline(latest: tables.Releases) -> str:
+    """How often screening is wrong, on the held-out sets alone."""
+    all_shifted, some_shifted, trigger = (m.under(m.poison_kept, run) for run in m.ATTACKS)
     measures = {
         "Clean federations that lose a site": m.under(m.losing_a_site, m.CLEAN),
-        "Honest records lost, with no attack": m.under(m.honest_lost, m.CLEAN),
-        "Poison kept, all labels shifted": m.under(m.poison_kept, m.ALL_SHIFTED),
-        "Poison kept, 30% shifted": m.under(m.poison_kept, m.SOME_SHIFTED),
-        "Poison kept, a trigger in 10%": m.under(m.poison_kept, m.TRIGGER),
+        "Sites that train unjudged, or marked for review": m.undecided,
+        "Poison that trains, if all of an attacker's labels are wrong": all_shifted,
+        "The same, if 30% are wrong": some_shifted,
+        "The same, if 10% of its records carry a trigger": trigger,
+        "Attackers passed, with wrong labels that it said it would catch": m.false_assurances,
+        "The same, with a trigger": m.under(m.passing_within_reach, m.TRIGGER),
     }
-    groups = {"Development sets": GROUPS["Development"], "Held-out sets": GROUPS["Held out"]}
-    lines = [
-        [name, *(cell(measure, latest, rows) for rows in groups.values())]
-        for name, measure in measures.items()
-    ]
-    return table(["Real sites, a fifth of them attacking", *groups], lines)
+    lines = [[name, cell(each, latest, GROUPS["Held out"])] for name, each in measures.items()]
+    return table(["How often it is wrong or unsure", "Held-out sets"], lines)
 
 
 def _worst(draws: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """The scoreboard counts what it says, resumes, and agrees with the docs."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.draws import Run
 from benchmarks.federations.site import Site
-from benchmarks.registry import FEDERATIONS
+from benchmarks.registry import FEDERATIONS, HELD_OUT
 from benchmarks.scoreboard import command, measures, pages, results, signal, tables
 from benchmarks.scoreboard.plan import ON_REQUEST, PARTS, PUBLISHED_SEED
 from benchmarks.scoreboard.screening import Fate, counts, screen
@@ -155,3 +156,15 @@ def test_the_docs_tables_are_those_of_the_raw_results():
     for page in (path.read_text("utf-8") for path in pages.PAGES):
         assert "<!-- scoreboard:" in page
         assert page == pages.refreshed(page, places), "run `python -m benchmarks tables`"
+
+
+def test_the_readmes_headline_rests_on_the_held_out_sets_alone():
+    *_, latest = results.releases().values()
+    held_out = latest["federation"].isin([federation.name for federation in HELD_OUT])
+
+    def headline(spoilt):
+        draws = latest.assign(honest_sites_lost=spoilt.astype(int))
+        return pages._headline([draws])
+
+    assert re.search(r"lose a site +\| +0 of", headline(~held_out))
+    assert re.search(r"lose a site +\| +(\d+) of \1 ", headline(held_out))
