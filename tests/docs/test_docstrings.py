@@ -26,12 +26,17 @@ CALLABLES = [p for p in PATHS if inspect.isclass(resolve(p)) or inspect.isfuncti
 
 
 def undocumented(thing):
-    """The arguments that have no entry under `Args:` or `Attributes:`."""
+    """The arguments that have no entry under `Args:` or `Attributes:`.
+
+    The strategies share their options, which only `Screened` has to list.
+    """
     if inspect.isclass(thing) and issubclass(thing, Exception) and "__init__" not in vars(thing):
         return []
     docstring = inspect.cleandoc(thing.__doc__ or "") + "\n"
     sections = re.findall(r"^(?:Args|Attributes):\n((?:(?: .*)?\n)+)", docstring, re.MULTILINE)
     documented = re.findall(r"^    \**(\w+)(?: \(.*?\))?:", "".join(sections), re.MULTILINE)
+    if re.search(r"every option of `(flwr_robust\.)?Screened`", docstring):
+        documented += inspect.signature(resolve("flwr_robust.Screened")).parameters
     parameters = inspect.signature(thing).parameters.values()
     # What `*args` and `**options` take is documented by name, or where they are passed on.
     named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
