@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from logging import WARNING
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from flwr.common import (
     EvaluateIns,
@@ -14,6 +14,8 @@ from flwr.common import (
     FitIns,
     FitRes,
     GetParametersIns,
+    MetricsAggregationFn,
+    NDArrays,
     Parameters,
     Scalar,
     log,
@@ -27,7 +29,8 @@ from flwr.server.client_proxy import ClientProxy
 from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.protocol.describe import FINGERPRINT_KEY
 from flwr_robust.schema import Array
-from flwr_robust.server.inner import layers, patched, split_options
+from flwr_robust.server.inner import layers, options_for, patched
+from flwr_robust.server.options import Reused
 from flwr_robust.server.transport import ProxyTransport
 from flwr_robust.server.updates import Flaws, Update, integer_buffers, view
 from flwr_robust.server.views import TrustedClients
@@ -40,15 +43,38 @@ R = TypeVar("R", FitRes, EvaluateRes)
 Metrics = dict[str, Scalar]
 
 
+@dataclass(eq=False, repr=False)
 class Screened(Wrapper[flower.Strategy], flower.Strategy):
-    """Screens the clients before the first round, and lets `strategy` train on the trusted ones."""
+    """Screens the clients before the first round, and lets `strategy` train on the trusted ones.
+
+    It takes every option of `flwr_robust.Screened`.
+
+    Args:
+        strategy: Any strategy of `flwr.server.strategy`. It sees only the trusted clients.
+
+    Example:
+        >>> from flwr.server import ServerApp, ServerAppComponents
+        >>> from flwr.server.strategy import FedMedian
+        >>> from flwr_robust.legacy import Screened
+        >>> strategy = Screened(FedMedian(), expected_nodes=20)
+        >>> app = ServerApp(server_fn=lambda context: ServerAppComponents(strategy=strategy))
+    """
+
+    strategy: flower.Strategy
 
     _api = flower.Strategy
     _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic, flower.FedAvgAndroid)
     _aggregator = "aggregate_fit"
 
     def screen(self, client_manager: ClientManager) -> Verdict:
-        """Screen now, and return the verdict. Otherwise the run's start does it."""
+        """Screen now, and return the verdict. Otherwise the run's start does it.
+
+        Args:
+            client_manager: The server's ClientManager.
+
+        Raises:
+            ScreeningError: Too few clients connected or answered.
+        """
         return self._screener.update(ProxyTransport(client_manager), 1, everyone=True)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
@@ -65,7 +91,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         with self._sampling("initialize", 0):
             drawn = trusted.sample(1)
         others = [proxy for proxy in trusted.all().values() if proxy not in drawn]
-        return first_parameters([*drawn, *others], self._screener.timeout)
+        return _first_parameters([*drawn, *others], self._screener.timeout)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -117,7 +143,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         failed = len(failures) + len(flaws) - sound
         self._check_round(server_round, aggregated=done, sound=sound, failed=failed)
         model = _tensors(parameters) if parameters else {}
-        if parameters and model.keys() == self._sent.keys():  # else positions mean other arrays
+        if parameters and model.keys() == self._sent.keys():  # the arrays that were sent
             model |= self._retyped(model)
             parameters = replace(parameters, tensors=list(model.values()))
         self._finish_round(server_round, model)
@@ -169,7 +195,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
     @contextmanager
     def _tolerating_odd_metrics(self, stage: str) -> Iterator[None]:
-        """Only the app's function knows which metrics it needs, so guard it for one call."""
+        """Keep a reply that lacks a metric from crashing the app's function that averages them."""
         name = f"{stage}_metrics_aggregation_fn"
         with ExitStack() as restore:
             for layer in layers(self.strategy):
@@ -190,7 +216,7 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         return replace(result, num_examples=weight or result.num_examples)
 
     def _restore(self) -> Parameters:
-        """Return the saved model. Strategies whose own copy of it was not saved get it too."""
+        """Return the saved model. A checkpoint of version 1 lacks the strategy's copy: set it."""
         model = list(self._progress.state.model.values())
         for layer in layers(self.strategy) if self._progress.state.strategy is None else ():
             if isinstance(layer, flower.FedOpt):
@@ -201,15 +227,55 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         return ndarrays_to_parameters(model)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RobustFedAvg(Screened):
-    """FedAvg over the clients that pass screening. It takes FedAvg's options and Screened's."""
+    """FedAvg over the clients that pass screening.
 
-    def __init__(self, **options: Any) -> None:
-        fedavg, screening = split_options(options, flower.FedAvg)
-        super().__init__(flower.FedAvg(**fedavg), **screening)
+    It takes every option of `flwr_robust.Screened`, and these of Flower's legacy `FedAvg`.
+
+    Args:
+        fraction_fit: The share of the clients that each round trains.
+        fraction_evaluate: The share of the clients that each round evaluates.
+        min_fit_clients: The fewest clients that a round trains.
+        min_evaluate_clients: The fewest clients that a round evaluates.
+        min_available_clients: How many trusted clients must be online for a round to begin.
+        evaluate_fn: Evaluates the model on the server, given the round, the arrays and a config.
+        on_fit_config_fn: Returns a round's config for training.
+        on_evaluate_config_fn: Returns a round's config for evaluation.
+        accept_failures: Aggregates a round although some clients failed or were dropped.
+        initial_parameters: The model to start from. By default a trusted client supplies it.
+        fit_metrics_aggregation_fn: Aggregates the clients' training metrics.
+        evaluate_metrics_aggregation_fn: Aggregates their evaluation metrics.
+        inplace: Averages in place, which saves memory.
+
+    Example:
+        >>> from flwr_robust.legacy import RobustFedAvg
+        >>> strategy = RobustFedAvg(fraction_fit=0.2, expected_nodes=50, exclude=["site-7"])
+        >>> strategy.strategy.fraction_fit
+        0.2
+    """
+
+    strategy: flower.Strategy = field(init=False)
+    fraction_fit: float = 1.0
+    fraction_evaluate: float = 1.0
+    min_fit_clients: int = 2
+    min_evaluate_clients: int = 2
+    min_available_clients: int = 2
+    evaluate_fn: Callable[[int, NDArrays, Metrics], tuple[float, Metrics] | None] | None = None
+    on_fit_config_fn: Callable[[int], Metrics] | None = None
+    on_evaluate_config_fn: Callable[[int], Metrics] | None = None
+    accept_failures: bool = True
+    initial_parameters: Parameters | None = None
+    fit_metrics_aggregation_fn: MetricsAggregationFn | None = None
+    evaluate_metrics_aggregation_fn: MetricsAggregationFn | None = None
+    inplace: bool = True
+
+    def __post_init__(self, verdict: Reused) -> None:
+        self.strategy = flower.FedAvg(**options_for(flower.FedAvg, self))
+        super().__post_init__(verdict)
 
 
-def first_parameters(clients: list[ClientProxy], timeout: float) -> Parameters:
+def _first_parameters(clients: list[ClientProxy], timeout: float) -> Parameters:
     """Return the model of the first client that supplies one, or an empty one as Flower does."""
     for proxy in clients:
         try:

@@ -101,9 +101,10 @@ def _package(value: object) -> str:
 
 def _is_own(value: object, package: str) -> bool:
     """Whether it is a plain object of the app's, whose attributes are then the strategy's too."""
-    is_apps = _package(value) in (package, "types") or is_dataclass(value)
+    origin = _package(value)
+    is_apps = origin in (package, "types") or (is_dataclass(value) and origin != "flwr_robust")
     is_plain = hasattr(value, "__dict__") and not _speaks(value) and not _is_code(value)
-    return is_apps and is_plain and _package(value) != "flwr"
+    return is_apps and is_plain and origin != "flwr"
 
 
 def _speaks(value: object) -> bool:

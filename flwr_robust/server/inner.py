@@ -12,7 +12,7 @@ _ABSENT = object()
 
 
 def layers(strategy: Any) -> Iterator[Any]:
-    """Yield a strategy and those that it wraps in turn, as Flower's own wrappers name them."""
+    """Yield a strategy and those inside it. Flower's wrappers keep theirs in `strategy`."""
     while strategy is not None:
         yield strategy
         strategy = getattr(strategy, "strategy", None)
@@ -25,24 +25,21 @@ def samples_nodes(strategy: Any) -> bool:
 
 
 def overrides(strategy: Any, method: str) -> bool:
-    """Whether any layer has this method from the app's own code."""
+    """Whether the app's own code defines this method, in any layer."""
     methods = (getattr(layer, method, None) for layer in layers(strategy))
     packages = {str(getattr(m, "__module__", "")).partition(".")[0] for m in methods if m}
     return not packages <= {"flwr", "flwr_robust"}
 
 
-def split_options(options: dict[str, Any], inner: type) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the options that `inner`'s constructor takes, and the rest."""
-    names = inspect.signature(inner).parameters
-    return (
-        {name: value for name, value in options.items() if name in names},
-        {name: value for name, value in options.items() if name not in names},
-    )
+def options_for(kind: type, holder: object) -> dict[str, Any]:
+    """Return those attributes of `holder` that are options of the class `kind`."""
+    names = inspect.signature(kind).parameters
+    return {name: value for name, value in vars(holder).items() if name in names}
 
 
 @contextmanager
 def patched(owner: object, **attributes: object) -> Iterator[None]:
-    """Give one object these attributes for a while."""
+    """Set attributes on one object, and undo that on leaving the block."""
     own = vars(owner)
     before = {name: own.get(name, _ABSENT) for name in attributes}
     own.update(attributes)
@@ -56,7 +53,7 @@ def patched(owner: object, **attributes: object) -> Iterator[None]:
 
 @contextmanager
 def routed(inner: object, outer: object, names: Iterable[str]) -> Iterator[None]:
-    """Have `inner`'s own calls of these methods go through `outer`, whose calls then reach it."""
+    """Send `inner`'s calls of its own methods to `outer`, which may then call the real ones."""
     direct = {name: getattr(inner, name) for name in names}
 
     def detour(name: str, *arguments: Any, **options: Any) -> Any:
@@ -68,7 +65,10 @@ def routed(inner: object, outer: object, names: Iterable[str]) -> Iterator[None]
 
 
 class NoiseSizing:
-    """Flower's DP wrappers divide their noise by a fixed number of nodes, though fewer train."""
+    """Keeps Flower's DP wrappers from adding too little noise when screening leaves fewer nodes.
+
+    They divide their noise by `num_sampled_clients`, so that is lowered to the number that train.
+    """
 
     def __init__(self, strategy: Any) -> None:
         self._inside = _with_noise(layers(strategy))
@@ -76,7 +76,7 @@ class NoiseSizing:
 
     @contextmanager
     def following_the_sample(self) -> Iterator[None]:
-        """An accountant counts a round's messages as they are made, so size for them at once."""
+        """Use it around sampling: a privacy accountant reads the number as messages are made."""
         for wrapper in (*self._inside, *_with_noise(calling_strategies())):
             self._planned.setdefault(id(wrapper), (wrapper, wrapper.num_sampled_clients))
         self.size_for(0)
@@ -93,7 +93,7 @@ class NoiseSizing:
             yield
 
     def size_for(self, nodes: int) -> None:
-        """Size the noise for so many nodes, or with 0 as planned. It is never less than that."""
+        """Size the noise for so many nodes, but never below what was planned. 0 resets it."""
         for wrapper, planned in self._planned.values():
             wrapper.num_sampled_clients = min(nodes or planned, planned)
 

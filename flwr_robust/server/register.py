@@ -1,4 +1,4 @@
-"""Turning what the server knows into the verdict, and passing that on to all who need it."""
+"""Building the verdict from the server's state, and passing it to the archive and the nodes."""
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
@@ -54,11 +54,12 @@ class Register:
     metrics: dict[str, int] = field(default_factory=dict)
     """These are added to each training round's."""
     _marks: dict[str, Reason] = field(default_factory=dict)
+    """Why to review each node whose updates count other records than it showed."""
 
     def __post_init__(self) -> None:
         if self.state.clients:
             self.publish()
-            self.save()  # a restart may not be given the reused verdict again
+            self.save()  # so that a restart needs no `verdict` option
 
     def enter(
         self,
@@ -86,8 +87,10 @@ class Register:
             self._marks = marks
             self._revise((), server_round)
 
-    def own_up(self, before: Mapping[str, ClientVerdict], renewed: Collection[str]) -> None:
-        """Warn of the rounds in which data have trained that are now found to be poisoned."""
+    def note_overturned(
+        self, before: Mapping[str, ClientVerdict], renewed: Collection[str]
+    ) -> None:
+        """Add a warning if nodes that have trained are now found to have held poison then."""
 
         def is_overturned(was: ClientVerdict, now: ClientVerdict) -> bool:
             is_worse = now.status == "removed" or (now.dropped and not was.dropped)
@@ -110,6 +113,7 @@ class Register:
         self.checkpoint.save("screening", self.state)
 
     def publish(self, screened: Container[str] = (), server_round: int | None = None) -> Verdict:
+        """Rebuild the verdict, the weights and the metrics, and save the verdict."""
         state, most_spent = self.state, max(self.state.spent.values(), default=0)
         marks = dict.fromkeys(state.missed, MISSED) | self._marks
         clients = self.policy.apply(_marked(c, marks.get(c.id)) for c in state.clients.values())

@@ -24,13 +24,13 @@ from flwr_robust.verdict import CLEANED, Reason, Verdict
 FIRST_RECHECK = 3
 """A removed node is first asked after this many rounds whether its data have changed."""
 DRAWS = 5
-"""How often nodes are drawn for one round, until enough have passed."""
+"""The most draws for one round's sample, as nodes that fail or leave are replaced."""
 LEAST_PATIENCE = 10
 """Seconds. A node that has timed out gets at least this long at its next try."""
 OUTDATED = Reason("outdated", "It was offline when the reference was formed again.")
 CHANGED = Reason("changed", "Its data have changed, and have yet to be judged again.")
 _REFORMING = ""
-"""Stands for the whole federation among the nodes that are to be tried again."""
+"""The key in `_retries` for forming the reference again. No node has this id."""
 
 
 @dataclass(kw_only=True)
@@ -54,9 +54,11 @@ class Screener:
     """Whether the strategy trains on only some of the nodes in a round."""
 
     def __post_init__(self) -> None:
-        self._state, self._started, self._pace = self.register.state, False, 0.0
+        self._state, self._started = self.register.state, False
+        self._pace = 0.0  # seconds that answering nodes have needed for an exchange
         self._retries, self._rechecks = Backoff(), Backoff(FIRST_RECHECK)
         self._admits = isinstance(self.method, AdmittingMethod)
+        # Whether a newcomer is screened only once it is sampled.
         self._on_demand = self.sampled and self._admits and not self.report_only
         # A quarantine lives in a node's context, which a new run does not have.
         self.lapsed = {c.id for c in self._state.clients.values() if c.dropped}
@@ -64,7 +66,10 @@ class Screener:
         self.lapsed.update(self._state.missed)
 
     def update(self, transport: Transport, server_round: int, *, everyone: bool = False) -> Verdict:
-        """Screen whoever needs it before this round. Unless `everyone`, some wait to be sampled."""
+        """Screen whoever needs it before this round.
+
+        If the strategy samples nodes, newcomers wait until they are drawn, unless `everyone`.
+        """
         state, register = self._state, self.register
         register.notify(transport, self.timeout)  # any notices that were lost
         gather = partial(await_nodes, transport, self.expected_nodes, self.wait)
@@ -131,7 +136,10 @@ class Screener:
     def fill(
         self, transport: Transport, server_round: int, sample: Sequence[str], *, replace: bool
     ) -> dict[str, str]:
-        """Screen those of a round's `sample` that await it. Return who trains for each."""
+        """Screen the newcomers in a round's sample, and map each place to the node that trains.
+
+        With `replace`, another node is drawn for each that fails or leaves.
+        """
         if not self._on_demand:
             return {node: node for node in sample if self.may_train(node)}
         pool, tried = list(sample), set(sample)
@@ -153,10 +161,10 @@ class Screener:
         )
         return {node: node for node in staying} | dict(zip(vacant, others, strict=False))
 
-    def unvouched(
+    def judge_changes(
         self, transport: Transport, server_round: int, fingerprints: Mapping[str, str]
     ) -> set[str]:
-        """Judge the nodes that have trained on other data. Return those whose updates are void."""
+        """Judge the nodes whose fingerprints are new. Return those whose updates may not count."""
         state, told = self._state, {n: f for n, f in fingerprints.items() if f and self.watches(n)}
         if state.adopt(told):
             self.register.publish()
@@ -165,16 +173,15 @@ class Screener:
         if not before:
             return set()
         log(INFO, "The data of %d nodes have changed, so they are judged again", len(before))
-        for node, client in before.items():  # until it answers
-            state.clients[node] = client.model_copy(
-                update={"status": "unscreened", **CHANGED.fields}
-            )
+        for node in before:  # until it answers
+            state.withdraw(node, CHANGED)
         screening = self._admit(transport, server_round, [*before])
         self._reform(transport, server_round)  # all may have changed alike
 
         def is_sound(node: str) -> bool:
             was, now = before[node], state.clients[node]
-            # A node that has held poison leaves new records out until they are judged.
+            # A larger quarantine means that it trained on bad records. Not so if it was cleaned
+            # before, since it then leaves new records out until they are judged.
             held_more = now.dropped > was.dropped and was.code != CLEANED.code
             seen = all(screening.has_seen(node, each) for each in (told[node], now.fingerprint))
             return seen and now.trusted and not held_more
@@ -205,7 +212,7 @@ class Screener:
         return self._rechecks.is_due(node, server_round)
 
     def _reform(self, transport: Transport, server_round: int) -> bool:
-        """Form the reference again if it no longer stands for the federation, and say if it tried.
+        """Screen everyone afresh if the reference is no longer typical. Return whether it was due.
 
         Under a privacy budget, only the operator may decide to spend more.
         """
@@ -222,30 +229,34 @@ class Screener:
     def _compare(
         self, transport: Transport, server_round: int, nodes: list[str], *, afresh: bool = False
     ) -> None:
-        """Judge these nodes against each other, and see to those that have no part in it."""
+        """Judge these nodes against each other.
+
+        Trusted nodes that miss it are asked again later. If it is `afresh`, they do not train
+        until then.
+        """
         state, before = self._state, dict(self._state.clients)
 
         def judge(screening: Screening) -> None:
             screening.compare(afresh=afresh)
             state.tenure = state.tenure.renewed(len(nodes))
-            self.register.own_up(before, screening.renewed)
+            self.register.note_overturned(before, screening.renewed)
             for node in before.keys() - screening.renewed:
                 if afresh and state.is_judged(node):
-                    update = {"status": "unscreened", **OUTDATED.fields}
-                    state.clients[node] = before[node].model_copy(update=update)
+                    state.withdraw(node, OUTDATED)
                 elif before[node].trusted:
                     self.lapsed.add(node)
 
         self._run(transport, server_round, [*nodes], judge, self.timeout)
 
     def _admit(self, transport: Transport, server_round: int, nodes: list[str]) -> Screening:
+        """Judge these nodes against the reference, or else together with the trusted nodes."""
         weights, asked = self.register.weights, set(nodes)
         trusted = [node for node in transport.connected() if node in weights and node not in asked]
         if len(trusted) >= quorum(self.expected_nodes) and not self._admits:
             nodes = nodes[: len(trusted) // 3]  # the trusted must outvote them
         timeout = self.timeout
         if self._state.reference and self._pace and all(map(self._has_stalled, nodes)):
-            # It gets longer each time, so that one which is only slow is judged in the end.
+            # Wait briefly for nodes that timed out before, but longer at each try.
             gap = min(map(self._retries.gap, nodes)) or 1
             timeout = min(timeout, gap * max(2 * self._pace, LEAST_PATIENCE))
         admit = partial(Screening.admit, trusted=trusted)
@@ -261,7 +272,7 @@ class Screener:
         *,
         quiet: bool = False,
     ) -> Screening:
-        """Run one screening. If it is `quiet`, a judgement that stays as it was is no news."""
+        """Run one screening. If `quiet`, unchanged judgements get no history entry or notice."""
         state, before = self._state, dict(self._state.clients)
         cleans = self.allow_cleaning and self.method.cleans
 
@@ -297,6 +308,7 @@ class Screener:
         return screening
 
     def _reschedule(self, asked: Collection[str], renewed: set[str], server_round: int) -> None:
+        """Set when each node that was asked is due again, if ever."""
         state, missed = self._state, set(self._state.missed) - renewed
         self.lapsed -= renewed
         for node in asked:

@@ -18,7 +18,7 @@ from flwr_robust.migrations import is_unkeyed, upgrade_screening
 from flwr_robust.protocol.wire import pack, unpack
 from flwr_robust.schema import Schema
 from flwr_robust.server.agenda import Tenure
-from flwr_robust.verdict import ClientVerdict, Task, TriggerReach, Verdict
+from flwr_robust.verdict import ClientVerdict, Reason, Task, TriggerReach, Verdict
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,7 +33,7 @@ class Snapshot(BaseModel):
 
 
 class ScreeningState(BaseModel):
-    """Load it with the method's `state_type` as the context."""
+    """All that screening has found. To load it, pass the method's `state_type` as the context."""
 
     version: Literal[3] = 3
     method: str
@@ -41,7 +41,7 @@ class ScreeningState(BaseModel):
     delta: float | None
     """Set if screening is private."""
     spent: dict[str, float] = {}
-    """The privacy cost of all that each node has been asked and has not declined."""
+    """Each node's privacy cost: that of every request which it has not declined."""
     names: dict[str, str] = {}
     """Those nodes' names, by which their spending follows them to a new id."""
     task: Task = "classification"
@@ -61,6 +61,7 @@ class ScreeningState(BaseModel):
     reference: Snapshot | None = None
     """The last finished screening, if its method can admit late nodes against it."""
     unfinished: Snapshot | None = None
+    """A screening under way, from which a restart goes on."""
 
     @field_validator("reference", "unfinished", mode="before")
     @classmethod
@@ -83,12 +84,17 @@ class ScreeningState(BaseModel):
         return max((self.spent.get(n, 0) for n in gone), default=0)
 
     def adopt(self, fingerprints: Mapping[str, str]) -> bool:
-        """Take these in place of any that cannot be compared, and return whether there were any."""
+        """Replace stored fingerprints from before 0.3.0 by these. Return whether any were."""
         unkeyed = [node for node in fingerprints if is_unkeyed(self.clients[node].fingerprint)]
         for node in unkeyed:
             update = {"fingerprint": fingerprints[node]}
             self.clients[node] = self.clients[node].model_copy(update=update)
         return bool(unkeyed)
+
+    def withdraw(self, node: str, reason: Reason) -> None:
+        """Make a judged node `unscreened`."""
+        update = {"status": "unscreened", **reason.fields}
+        self.clients[node] = self.clients[node].model_copy(update=update)
 
     def is_judged(self, node: str) -> bool:
         return node in self.clients and self.clients[node].status != "unscreened"

@@ -1,45 +1,90 @@
 """The strategies for Flower's Message API."""
 
 import inspect
-from collections.abc import Callable, Container, Iterable
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from logging import INFO
 from typing import Any
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
-from flwr_robust._flower import default_metrics_averager, records_of
 from flwr_robust.errors import SettingsError
-from flwr_robust.protocol.wire import ENCLOSURE
-from flwr_robust.server.inner import layers, routed, split_options
+from flwr_robust.server.inner import options_for, routed
+from flwr_robust.server.options import Reused
+from flwr_robust.server.rounds import STEPS, Rounds, note_metrics, recall_metrics
 from flwr_robust.server.transport import GridTransport
-from flwr_robust.server.updates import Flaws, QuickFedAvg, Update, as_seen, outline, view
-from flwr_robust.server.views import RunGrid, TrustedGrid
-from flwr_robust.server.wrapper import Wrapper
+from flwr_robust.server.updates import QuickFedAvg, view
+from flwr_robust.server.views import RunGrid
 from flwr_robust.verdict import Verdict
 
-_ROUND = "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate"
 
-
-class Screened(Wrapper[flower.Strategy], flower.Strategy):
+@dataclass(eq=False, repr=False)
+class Screened(Rounds):
     """Screens the nodes before the first round, and lets `strategy` train on the trusted ones.
 
+    Args:
+        strategy: Any strategy of `flwr.serverapp.strategy`. It sees only the trusted nodes.
+        method: `"linear"`, `"neural"` or `"paper"`, or one of those classes with its options.
+        weighting: `"examples"` leaves Flower's counts alone, `"capped"` counts the examples that a
+            node showed up to twice the median, and `"equal"` ignores them.
+        seed: Fixes screening's randomness, and which nodes each round samples. By default
+            screening draws one and records it, and sampling is left to Flower.
+        expected_nodes: How many nodes to wait for. By default, until five are there and no
+            more are joining. A federation of three or four needs it.
+        wait: Seconds to wait for nodes to connect.
+        timeout: Seconds to wait for the replies of one screening round.
+        rescreen_every: Screens everyone again after this many training rounds.
+        report_only: Reaches and logs the verdict, but lets every node train.
+        evaluate_all: Lets nodes that do not train take part in evaluation.
+        allow_cleaning: Keeps a node that offers to set its poison aside, if the rest passes.
+        screen_epsilon: Makes each screening differentially private, at this epsilon.
+        screen_delta: The delta that goes with `screen_epsilon`.
+        schema: For private screening, what is already known of the data.
+        trust: Ids of nodes that train whatever screening finds.
+        exclude: Ids or names of nodes that never train.
+        verdict: A verdict, or its file, to reuse. Nodes that it lacks are screened.
+        checkpoint: A folder for the verdict and the progress, from which a restart resumes.
+        out: A folder for the verdict, its history and its report, or False to save none. By
+            default it is the checkpoint's, or else a new one in `~/.flwr-robust/runs`.
+        notify: Tells each node its own outcome, in its log.
+        watch: Judges a node again when its data change, before its update counts.
+        on_event: Is called with each new entry of the history, such as a removal.
+
+    Raises:
+        SettingsError: The strategy is of the legacy API, or the options cannot work together.
+
     Example:
-        strategy = Screened(FedAdam(fraction_train=0.2))
-        result = strategy.start(grid=grid, initial_arrays=arrays, num_rounds=100)
-        print(strategy.verdict)
+        Of five simulated nodes, the first has its two labels swapped.
+
+        >>> import numpy as np
+        >>> from flwr.clientapp import ClientApp
+        >>> from flwr.serverapp.strategy import FedAdam
+        >>> from flwr_robust import Screened, screenable
+        >>> from flwr_robust.harness.engines import LocalGrid
+        >>> def load(context):
+        ...     site, y = context.node_config["partition-id"], np.arange(200) % 2
+        ...     x = np.random.default_rng(site).normal(3 * y[:, None], size=(200, 4))
+        ...     return x, 1 - y if site == 0 else y
+        >>> grid = LocalGrid(screenable(ClientApp(), data=load), num_nodes=5)
+        >>> strategy = Screened(FedAdam(), expected_nodes=5, out=False)
+        >>> [client.name for client in strategy.screen(grid).clients if not client.trusted]
+        ['0']
     """
 
-    _api = flower.Strategy
-    _opaque = (flower.FedXgbBagging, flower.FedXgbCyclic)
-    _aggregator = "aggregate_train"
-    _outermost = False
+    strategy: flower.Strategy
 
     def screen(self, grid: Grid) -> Verdict:
-        """Screen now, and return the verdict. Otherwise the first training round does it."""
+        """Screen now, and return the verdict. Otherwise the first training round does it.
+
+        Args:
+            grid: The ServerApp's Grid.
+
+        Raises:
+            ScreeningError: Too few nodes connected or answered.
+        """
         return self._screener.update(GridTransport(grid), 1, everyone=True)
 
     def start(
@@ -53,9 +98,24 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
         **more: Any,
     ) -> flower.Result:
-        """Run `num_rounds` training rounds, passing over those that the checkpoint holds.
+        """Screen and then train, as Flower's `Strategy.start` does. A checkpoint is resumed.
 
-        An inner strategy's own `start` runs them, and gets any `more` options.
+        Args:
+            grid: The ServerApp's Grid.
+            initial_arrays: The model to start from.
+            num_rounds: Training rounds in all, with those that the checkpoint holds.
+            timeout: Seconds to wait for the replies of a training or an evaluation round.
+            train_config: Is sent with each training message.
+            evaluate_config: Is sent with each evaluation message.
+            evaluate_fn: Evaluates the model on the server, given the round and the arrays.
+            **more: Options for the inner strategy's own `start`, which then runs the rounds.
+
+        Returns:
+            The final model, and each round's metrics with screening's counts among them.
+
+        Raises:
+            ScreeningError: Too few nodes were screened or trusted, or no round aggregated.
+            SettingsError: The checkpoint holds another model, or more rounds than `num_rounds`.
         """
         self._outermost = True
         if self._progress.resumed:
@@ -70,9 +130,9 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
 
         def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord | None:
             if self._progress.has_evaluated(server_round):
-                return _recall(self._progress.state.central, server_round)
+                return recall_metrics(self._progress.state.central, server_round)
             metrics = evaluate_fn(server_round, arrays) if evaluate_fn else None
-            return _note(self._progress.state.central, server_round, metrics)
+            return note_metrics(self._progress.state.central, server_round, metrics)
 
         options: dict[str, Any] = {
             "initial_arrays": initial_arrays,
@@ -86,190 +146,59 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
             result = super().start(grid, **options, **more)
         else:
             self._screen_if_due(GridTransport(grid), self._progress.resumed + 1)
-            # Its signature may be shorter than Flower's, so it gets only what was given.
+            # Its signature may be shorter than Flower's, so leave out defaults that it lacks.
             usual = inspect.signature(Screened.start).parameters
-            given = {
-                k: v for k, v in options.items() if k in _taken(inner) or v != usual[k].default
-            }
-            with routed(inner, self, _ROUND):
+            taken = inspect.signature(inner.start).parameters
+            given = {k: v for k, v in options.items() if k in taken or v != usual[k].default}
+            with routed(inner, self, STEPS):
                 result = inner.start(RunGrid(grid, self._screener.may_train), **given, **more)
         self._register.archive.point_out()
         return result
 
     def summary(self) -> None:
+        """Log the method, and the inner strategy's summary."""
         log(INFO, "\t├──> Screening: %s", self._screener.method)
         self.strategy.summary()
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        if self._progress.checkpoint.folder and not self._outermost:
-            raise SettingsError("with a checkpoint, Screened must wrap all other strategies")
-        self._progress.begin()
-        if self._progress.has_trained(server_round):
-            return []
-        transport = GridTransport(grid := _whole(grid))
-        self._begin_round(transport, server_round, _serialised(arrays))
-        if self._report_only:
-            messages = list(self.strategy.configure_train(server_round, arrays, config, grid))
-            self._health.asked |= bool(messages)
-            return messages
-        trusted = self._trusted(grid, "train", server_round)
-        with self._sampling("train", server_round), self._noise.following_the_sample():
-            messages = list(self.strategy.configure_train(server_round, arrays, config, trusted))
-            # Only a message that is the same for everyone can go to another node instead.
-            alike = len({id(message.content) for message in messages}) == 1
-            sample = [_addressee(message) for message in messages]
-            places = self._screener.fill(transport, server_round, sample, replace=alike)
-        self._health.asked |= bool(messages)
-        self._noise.size_for(len(places))
 
-        @cache  # so that the round's messages go on sharing their content
-        def content(key: int, *enclosed: tuple[str, int | str]) -> RecordDict:
-            return RecordDict({**contents[key], ENCLOSURE: ConfigRecord(dict(enclosed))})
-
-        contents = {id(message.content): message.content for message in messages}
-        messages = [_to(places[n], m) for n, m in zip(sample, messages, strict=True) if n in places]
-        for message in messages:
-            if enclosure := self._enclosure(_addressee(message)):
-                message.content = content(id(message.content), *enclosure.items())
-        return messages
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        if self._progress.has_trained(server_round):
-            saved = self._progress.state.model if server_round == self._progress.resumed else {}
-            model = ArrayRecord({key: Array(array) for key, array in saved.items()})
-            return model or None, _recall(self._progress.state.train, server_round)
-
-        replies, keys = list(replies), self._weight_keys()
-
-        def aggregate(flaws: Flaws) -> tuple[Flaws, ArrayRecord | None, MetricRecord | None]:
-            vetted = as_seen(replies, flaws, copied=self._aggregates_its_own_way)
-            for reply in filter(Message.has_content, vetted):
-                if weight := self._training_weight(_sender(reply)):
-                    for record in records_of(reply.content, MetricRecord).values():
-                        record.update({key: weight for key in keys if record.get(key)})
-            return flaws, *self.strategy.aggregate_train(server_round, vetted)
-
-        updates = self._outlines(replies, "train")
-        flaws, arrays, metrics = self._aggregated(server_round, updates, aggregate)
-        sound, done = flaws.count(None), bool(arrays or metrics)
-        self._check_round(server_round, aggregated=done, sound=sound, failed=len(replies) - sound)
-        if arrays:
-            arrays.update(
-                {key: Array(view(data)) for key, data in self._retyped(_serialised(arrays)).items()}
-            )
-        metrics = MetricRecord({**(metrics or {}), **self._round_metrics(len(flaws) - sound)})
-        _note(self._progress.state.train, server_round, metrics)
-        self._finish_round(server_round, _serialised(arrays) if arrays else None)
-        return arrays, metrics
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        if self._progress.has_evaluated(server_round):
-            return []
-        grid = _whole(grid)
-        if not self._evaluate_all:
-            grid = self._trusted(grid, "evaluate", server_round)
-        with self._sampling("evaluate", server_round):
-            messages = list(self.strategy.configure_evaluate(server_round, arrays, config, grid))
-        # A strategy may know of other nodes from elsewhere.
-        return [
-            m for m in messages if self._evaluate_all or self._screener.may_train(_addressee(m))
-        ]
-
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        if self._progress.has_evaluated(server_round):
-            return _recall(self._progress.state.evaluate, server_round)
-        replies = list(replies)
-        flaws = self._evaluation_flaws(self._outlines(replies, "evaluate"))
-        metrics = self.strategy.aggregate_evaluate(server_round, as_seen(replies, flaws))
-        return _note(self._progress.state.evaluate, server_round, metrics)
-
-    def _trusted(self, grid: Grid, stage: str, server_round: int) -> Grid:
-        if self._report_only:
-            return grid
-        minimums = [
-            getattr(layer, name, 0)
-            for layer in layers(self.strategy)
-            for name in ("min_available_nodes", f"min_{stage}_nodes")
-            if getattr(layer, f"fraction_{stage}", 1)
-        ]
-        shown = self._shown(stage, server_round)
-        self._screener.require(GridTransport(grid), max(minimums, default=0), server_round, shown)
-        return TrustedGrid(grid, self._screener, server_round, shown)
-
-    def _settings(self, name: str) -> list[Any]:
-        """Return the values that the inner strategies have for one of Flower's attributes."""
-        return [getattr(s, name) for s in layers(self.strategy) if getattr(s, name, None)]
-
-    def _weight_keys(self) -> list[str]:
-        return self._settings("weighted_by_key") or ["num-examples"]
-
-    def _outlines(self, replies: Iterable[Message], stage: str) -> list[Update]:
-        """Return an update for each reply that is no error."""
-        training = stage == "train"
-        weights, losses = self._weight_keys(), self._settings("train_loss_key") if training else []
-        averagers = self._settings(f"{stage}_metrics_aggr_fn")
-        # Flower's own function averages lists item by item. The app's may take any lengths.
-        lengths = all(averager is default_metrics_averager() for averager in averagers)
-        arrays = training and self._numeric
-        return [
-            outline(reply, weights, losses, arrays=arrays, list_lengths=lengths)
-            for reply in replies
-            if reply.has_content()
-        ]
-
-
+@dataclass(kw_only=True, eq=False, repr=False)
 class RobustFedAvg(Screened):
-    """FedAvg over the nodes that pass screening. It takes FedAvg's options and Screened's."""
+    """FedAvg over the nodes that pass screening.
 
-    def __init__(self, **options: Any) -> None:
-        fedavg, screening = split_options(options, flower.FedAvg)
-        super().__init__(QuickFedAvg(**fedavg), **screening)
+    It takes every option of `Screened`, and these of Flower's `FedAvg`.
 
+    Args:
+        fraction_train: The share of the nodes that each round trains.
+        fraction_evaluate: The share of the nodes that each round evaluates.
+        min_train_nodes: The fewest nodes that a round trains.
+        min_evaluate_nodes: The fewest nodes that a round evaluates.
+        min_available_nodes: How many trusted nodes must be online for a round to begin.
+        weighted_by_key: The metric by which replies are weighted.
+        arrayrecord_key: The name of the model's record in a message.
+        configrecord_key: The name of the config's record in a message.
+        train_metrics_aggr_fn: Aggregates training metrics, given the replies' contents and
+            `weighted_by_key`. By default it is their weighted mean.
+        evaluate_metrics_aggr_fn: The same for evaluation metrics.
 
-def _serialised(arrays: ArrayRecord) -> dict[str, bytes]:
-    return {key: array.data for key, array in arrays.items()}
+    Example:
+        >>> from flwr_robust import RobustFedAvg
+        >>> strategy = RobustFedAvg(fraction_train=0.2, expected_nodes=50, exclude=["site-7"])
+        >>> strategy.strategy.fraction_train
+        0.2
+    """
 
+    strategy: flower.Strategy = field(init=False)
+    fraction_train: float = 1.0
+    fraction_evaluate: float = 1.0
+    min_train_nodes: int = 2
+    min_evaluate_nodes: int = 2
+    min_available_nodes: int = 2
+    weighted_by_key: str = "num-examples"
+    arrayrecord_key: str = "arrays"
+    configrecord_key: str = "config"
+    train_metrics_aggr_fn: Callable[[list[RecordDict], str], MetricRecord] | None = None
+    evaluate_metrics_aggr_fn: Callable[[list[RecordDict], str], MetricRecord] | None = None
 
-def _taken(strategy: flower.Strategy) -> Container[str]:
-    return inspect.signature(strategy.start).parameters
-
-
-def _whole(grid: Grid) -> Grid:
-    return grid.whole if isinstance(grid, RunGrid) else grid
-
-
-def _to(node: str, message: Message) -> Message:
-    """Return the message, or one like it for another node."""
-    if node == _addressee(message):
-        return message
-    sent = message.metadata
-    return Message(
-        message.content, int(node), sent.message_type, ttl=sent.ttl, group_id=sent.group_id
-    )
-
-
-def _addressee(message: Message) -> str:
-    return str(message.metadata.dst_node_id)
-
-
-def _sender(reply: Message) -> str:
-    return str(reply.metadata.src_node_id)
-
-
-def _note(history: dict[int, Any], server_round: int, metrics: Any) -> MetricRecord | None:
-    if metrics is not None:
-        history[server_round] = dict(metrics)
-    result: MetricRecord | None = metrics
-    return result
-
-
-def _recall(history: dict[int, Any], server_round: int) -> MetricRecord | None:
-    return MetricRecord(history[server_round]) if server_round in history else None
+    def __post_init__(self, verdict: Reused) -> None:
+        self.strategy = QuickFedAvg(**options_for(flower.FedAvg, self))
+        super().__post_init__(verdict)

@@ -1,4 +1,4 @@
-"""What both APIs' `Screened` share: the options, resuming, vetting and weighting."""
+"""What `Screened` does on both of Flower's APIs: setting up, vetting and weighting."""
 
 import os
 import random
@@ -7,15 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from logging import WARNING
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from flwr.common import log
 
 from flwr_robust.errors import ScreeningError, SettingsError, explain
-from flwr_robust.history import Entry
 from flwr_robust.methods import resolve_method
-from flwr_robust.methods.base import Method
-from flwr_robust.privacy.public_schema import PublicSchema
 from flwr_robust.protocol.cleaning import DROPPED_KEY
 from flwr_robust.protocol.describe import FINGERPRINT_KEY
 from flwr_robust.server import run_config
@@ -23,7 +20,8 @@ from flwr_robust.server.archive import Archive
 from flwr_robust.server.health import Health
 from flwr_robust.server.inner import NoiseSizing, layers, overrides, samples_nodes
 from flwr_robust.server.notices import Notices
-from flwr_robust.server.policy import Policy, Weighting, identifiers
+from flwr_robust.server.options import Reused, ScreeningOptions
+from flwr_robust.server.policy import Policy, identifiers
 from flwr_robust.server.progress import Progress
 from flwr_robust.server.questions import Budget
 from flwr_robust.server.register import Register
@@ -42,112 +40,53 @@ LAPSED = (
 )
 
 
-class Wrapper(Generic[S]):
-    """A strategy behind a `Screener`. A subclass translates for one of Flower's APIs."""
+class Wrapper(ScreeningOptions, Generic[S]):
+    """Puts a `Screener` in front of a strategy. A subclass adapts it to one of Flower's APIs."""
 
+    strategy: S
     _api: ClassVar[type]
+    """The API's base class of strategies."""
     _opaque: ClassVar[tuple[type, ...]]
     """Flower's strategies whose models are not arrays of fixed shapes, such as boosted trees."""
     _aggregator: ClassVar[str]
     """The name of the method that aggregates training."""
 
-    def __init__(
-        self,
-        strategy: S,
-        *,
-        method: str | Method = "linear",
-        weighting: Weighting = "examples",
-        seed: int | None = None,
-        expected_nodes: int | None = None,
-        wait: float = 120,
-        timeout: float = 600,
-        rescreen_every: int | None = None,
-        report_only: bool = False,
-        evaluate_all: bool = False,
-        allow_cleaning: bool = True,
-        screen_epsilon: float | None = None,
-        screen_delta: float = 1e-5,
-        schema: PublicSchema | None = None,
-        trust: Iterable[int | str] = (),
-        exclude: Iterable[int | str] = (),
-        verdict: Verdict | str | os.PathLike[str] | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        out: str | os.PathLike[str] | Literal[False] | None = None,
-        notify: bool = True,
-        watch: bool = True,
-        on_event: Callable[[Entry], object] | None = None,
-    ) -> None:
-        """Wrap a strategy.
-
-        Args:
-            strategy: Any Flower strategy of the same API. It sees only the trusted nodes.
-            method: `linear`, `neural` or `paper`, or one of those classes with its options.
-            weighting: `examples` leaves Flower's counts alone, `capped` counts the examples that a
-                node showed up to twice the median, and `equal` ignores them.
-            seed: Fixes screening's randomness, and which nodes each round samples. By default
-                screening draws one and records it, and sampling is left to Flower.
-            expected_nodes: How many nodes to wait for. By default, until five are there and no
-                more are joining. A federation of three or four needs it.
-            wait: Seconds to wait for nodes to connect.
-            timeout: Seconds to wait for the replies of one screening round.
-            rescreen_every: Screen everyone again after this many training rounds.
-            report_only: Reach and log the verdict, but leave training as it is without screening.
-            evaluate_all: Let nodes that do not train take part in evaluation.
-            allow_cleaning: Keep a node that offers to set its poison aside, if the rest passes.
-            screen_epsilon: Makes each screening differentially private, with `screen_delta`.
-            schema: For private screening, what is already known of the data.
-            trust: Ids of nodes that train whatever screening finds.
-            exclude: Ids or names of nodes that never train.
-            verdict: A verdict, or its file, to reuse. Nodes that it lacks are screened.
-            checkpoint: A folder for the verdict and the progress, from which a restart resumes.
-            out: A folder for the verdict, its history and its report, or False to save none. By
-                default it is the checkpoint's, or else a new one in `~/.flwr-robust/runs`.
-            notify: Tell each node its own outcome, in its log.
-            watch: Judge a node again when its data change, before its update counts.
-            on_event: Is called with each new entry of the history, such as a removal.
-        """
-        if not isinstance(strategy, self._api):
+    def __post_init__(self, verdict: Reused) -> None:
+        if not isinstance(strategy := self.strategy, self._api):
             raise SettingsError(
                 f"{type(strategy).__name__} is not a strategy of this API; wrap those of "
                 "flwr.serverapp.strategy in flwr_robust.Screened, and those of "
                 "flwr.server.strategy in flwr_robust.legacy.Screened"
             )
-        if seed is not None and not 0 <= seed < 2**63:
-            raise SettingsError(f"seed is {seed}; choose a whole number from 0 to 2**63 - 1")
-        if not (wait >= 0 and timeout > 0) or (rescreen_every is not None and rescreen_every < 1):
-            raise SettingsError("use wait >= 0, timeout > 0 and rescreen_every >= 1")
-        if report_only and (trust or exclude):
-            raise SettingsError("report_only lets every node train; drop it, or trust and exclude")
-        if schema is not None and screen_epsilon is None:
-            raise SettingsError("a schema serves private screening; set screen_epsilon, or drop it")
-        budget = None if screen_epsilon is None else Budget(screen_epsilon, screen_delta, schema)
-        method = resolve_method(method)
-        if expected_nodes is not None:
-            check_size(expected_nodes, method.name)
+        super().__post_init__(verdict)
+        epsilon, report_only = self.screen_epsilon, self.report_only
+        budget = None if epsilon is None else Budget(epsilon, self.screen_delta, self.schema)
+        method = resolve_method(self.method)
+        if self.expected_nodes is not None:
+            check_size(self.expected_nodes, method.name)
 
-        if checkpoint is not None and out is not None:
-            raise SettingsError("a checkpoint's folder holds the verdict too; drop `out`")
-        folder = checkpoint if out is None or out is False else out
-        unasked = folder is None and out is None  # so that its failure ends no run
-        required = not (report_only or unasked)
-        archive = Archive(Archive.new_folder() if unasked else folder, on_event, required=required)
-        if not unasked:
+        # A failure to write ends the run only if the user chose the folder.
+        folder = self.checkpoint if self.out is None or self.out is False else self.out
+        by_default = folder is None and self.out is None
+        required = not (report_only or by_default)
+        folder = Archive.new_folder() if by_default else folder
+        archive = Archive(folder, self.on_event, required=required)
+        if not by_default:
             archive.claim()
 
-        self.strategy = strategy
-        self._report_only = report_only
-        self._evaluate_all = evaluate_all
-        store = Checkpoint(checkpoint, required=required)
+        self._report_only, self._evaluate_all = report_only, self.evaluate_all
+        store = Checkpoint(self.checkpoint, required=required)
         reused = Verdict.load(verdict) if isinstance(verdict, str | os.PathLike) else verdict
-        state = recall(store, method, seed, budget.delta if budget else None, reused)
+        state = recall(store, method, self.seed, budget.delta if budget else None, reused)
         self._progress = Progress(store, strategy)
-        policy = Policy(weighting, identifiers("trust", trust), identifiers("exclude", exclude))
+        trust, exclude = identifiers("trust", self.trust), identifiers("exclude", self.exclude)
+        policy = Policy(self.weighting, trust, exclude)
         self._register = Register(
             state=state,
             policy=policy,
             checkpoint=store,
             archive=archive,
-            notices=Notices() if notify and not report_only else None,
+            notices=Notices() if self.notify and not report_only else None,
             report_only=report_only,
             trained=self._progress.state.trained,
         )
@@ -156,21 +95,21 @@ class Wrapper(Generic[S]):
             budget=budget,
             policy=policy,
             register=self._register,
-            seed=seed,
-            expected_nodes=expected_nodes,
-            wait=wait,
-            timeout=timeout,
-            rescreen_every=rescreen_every,
+            seed=self.seed,
+            expected_nodes=self.expected_nodes,
+            wait=self.wait,
+            timeout=self.timeout,
+            rescreen_every=self.rescreen_every,
             report_only=report_only,
-            allow_cleaning=allow_cleaning,
-            watch=watch and not report_only and budget is None,
+            allow_cleaning=self.allow_cleaning,
+            watch=self.watch and not report_only and budget is None,
             sampled=samples_nodes(strategy),
         )
         self._health = Health(strict=not report_only, aggregated=self._progress.resumed > 0)
         self._noise = NoiseSizing(strategy)
-        self._sent: Mapping[str, bytes] = {}
+        self._sent: Mapping[str, bytes] = {}  # the model that went out this round
         self._numeric = True  # the model is arrays that can be vetted and saved
-        self._gave_up = False
+        self._gave_up = False  # screening has failed under report_only
         self._cleaning: set[str] = set()  # the nodes that train this round with a quarantine
 
     @classmethod
@@ -178,10 +117,19 @@ class Wrapper(Generic[S]):
         """Wrap a strategy as a run config says. With `screening = false`, return it as it is.
 
         Args:
-            strategy: As for `Screened`.
+            strategy: The strategy to wrap.
             config: Such as `context.run_config`. Its key `screening-expected-nodes` sets
                 `expected_nodes`, and so on for the other options and for the method's.
-            options: Those that the config does not set.
+            **options: Options of `Screened`. Those in the config prevail.
+
+        Raises:
+            SettingsError: A key that starts with `screening-` is unknown, or has a bad value.
+
+        Example:
+            >>> from flwr.serverapp.strategy import FedAvg
+            >>> from flwr_robust import Screened
+            >>> Screened.from_config(FedAvg(), {"screening-wait": 30}, expected_nodes=20).wait
+            30.0
         """
         given = run_config.options_in(config, options.get("method", "linear"))
         if run_config.is_on(config):
@@ -191,7 +139,7 @@ class Wrapper(Generic[S]):
 
     @property
     def verdict(self) -> Verdict:
-        """The current verdict on every node that has been seen."""
+        """The current verdict on every node seen so far. Before the first screening, it raises."""
         if self._register.verdict is None:
             raise ScreeningError("there is no verdict yet; run the strategy, or call its `screen`")
         return self._register.verdict
@@ -242,7 +190,7 @@ class Wrapper(Generic[S]):
         return self._screener.may_train
 
     def _enclosure(self, node: str) -> dict[str, int | str]:
-        """Return what goes with a node's training message: its notice, and what it must tell."""
+        """Return what screening adds to a node's training message, such as its notice."""
         notices = self._register.notices
         enclosure: dict[str, int | str] = {**notices.enclosed(node)} if notices else {}
         if dropped := self._screener.dropped(node):
@@ -254,7 +202,7 @@ class Wrapper(Generic[S]):
 
     @property
     def _aggregates_its_own_way(self) -> bool:
-        """Whether the app's own code aggregates, so that there is no telling what it accepts."""
+        """Whether the app overrides aggregation, and so may accept arrays of differing shapes."""
         return overrides(self.strategy, self._aggregator)
 
     def _evaluation_flaws(self, updates: Sequence[Update]) -> Flaws:
@@ -269,12 +217,16 @@ class Wrapper(Generic[S]):
         *,
         mixed: bool = False,
     ) -> T:
-        """Call `aggregate` with the updates' flaws. The app's own code may first try odd shapes."""
+        """Vet the updates, and call `aggregate` with their flaws.
+
+        An app that overrides aggregation first gets the updates of unusual shapes too. If it
+        raises, it is called again without them.
+        """
         if self._report_only:
             return aggregate([None] * len(updates))
-        updates = self._vouched(server_round, updates, mixed)
+        updates = self._flag_untrusted(server_round, updates, mixed)
 
-        def count(flaws: Flaws) -> T:
+        def attempt(flaws: Flaws) -> T:
             sound = [update for update, flaw in zip(updates, flaws, strict=True) if not flaw]
             self._noise.size_for(len(sound))
             result = aggregate(flaws)
@@ -287,13 +239,18 @@ class Wrapper(Generic[S]):
             fewer = vet(updates, self._sent, loose=True)
             try:
                 if fewer.count(None) > flaws.count(None):
-                    return count(fewer)
+                    return attempt(fewer)
             except Exception as error:  # whatever the app's code makes of those shapes
                 log(WARNING, "The strategy failed on replies of odd shapes: %s", explain(error))
-        return count(flaws)
+        return attempt(flaws)
 
-    def _vouched(self, server_round: int, updates: Sequence[Update], mixed: bool) -> list[Update]:
-        """Give a flaw to each update from untrusted data, and so to all if they are `mixed`."""
+    def _flag_untrusted(
+        self, server_round: int, updates: Sequence[Update], mixed: bool
+    ) -> list[Update]:
+        """Give a flaw to each update that was trained on untrusted data.
+
+        Under secure aggregation the updates are `mixed` in one sum, so one flaw spoils them all.
+        """
         screener, answered = self._screener, {update.node for update in updates}
         if self._register.notices:
             self._register.notices.received(answered)
@@ -301,15 +258,15 @@ class Wrapper(Generic[S]):
         screener.lapsed |= failed
         for node in sorted(failed):
             log(WARNING, LAPSED, node)
-        told = {u.node: u.fingerprint for u in updates if screener.may_train(u.node)}
-        void = screener.unvouched(self._transport, server_round, told)
-        flaws = {
-            n: "it is not trusted" for n in answered if not (n in told and screener.may_train(n))
-        }
-        flaws |= dict.fromkeys(void, "it was trained on changed data, which have not passed")
-        others = "it is part of a secure sum with an update that may not count"
-        default = others if mixed and flaws else None
-        return [replace(u, flaw=flaws.get(u.node, default or u.flaw)) for u in updates]
+        fingerprints = {u.node: u.fingerprint for u in updates if screener.may_train(u.node)}
+        changed = screener.judge_changes(self._transport, server_round, fingerprints)
+        trusted = set(filter(screener.may_train, fingerprints))
+        flaws = dict.fromkeys(answered - trusted, "it is not trusted")
+        flaws |= dict.fromkeys(changed, "it was trained on changed data, which have not passed")
+        if mixed and flaws:
+            spoilt = "it is part of a secure sum with an update that may not count"
+            flaws = dict.fromkeys(answered, spoilt) | flaws
+        return [replace(u, flaw=flaws[u.node]) if u.node in flaws else u for u in updates]
 
     def _retyped(self, average: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return the integer buffers that averaging has made floats, with their types back."""
@@ -340,6 +297,6 @@ class Wrapper(Generic[S]):
             self._progress.save(server_round, {key: view(data) for key, data in model.items()})
 
     def _training_weight(self, node: str) -> int | None:
-        """Return what stands in for the node's own count of examples, if anything does."""
+        """Return the weight that replaces the node's own count of examples, or None to keep it."""
         plain = self._report_only or self._screener.policy.weighting == "examples"
         return None if plain else self._register.weights[node]

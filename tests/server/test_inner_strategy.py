@@ -158,3 +158,11 @@ def test_noise_is_sized_for_the_nodes_that_train(api, outermost, monkeypatch):
     strategy = screened(private(inner)) if outermost else private(screened(inner))
     model, _ = api.nodes(DATA).train(strategy, 1)
     assert model[0].std() == pytest.approx(1000 / 4, rel=0.15)
+
+
+def test_a_reference_to_the_wrapper_is_not_carried_over():
+    strategy = Screened(inner := flower.FedAvg(), out=False)
+    inner.wrapper = strategy  # as an app may keep, to read the verdict
+    carryover = Carryover(inner)
+    strategy.screen(Nodes(DATA))
+    assert carryover.collect() == ({}, [])
