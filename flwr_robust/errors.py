@@ -2,11 +2,27 @@
 
 
 class FlwrRobustError(Exception):
-    """Base class of every expected error."""
+    """The base class of every expected error. Its message names a cause and a remedy.
+
+    Example:
+        >>> from flwr_robust import FlwrRobustError, RobustFedAvg
+        >>> try:
+        ...     RobustFedAvg(method="median")
+        ... except FlwrRobustError as error:
+        ...     print(error)  # doctest: +ELLIPSIS
+        unknown method 'median'; choose from linear, neural, paper...
+    """
 
 
 class SettingsError(FlwrRobustError, ValueError):
-    """An option, or a combination of options, cannot work."""
+    """An option, or a combination of options, cannot work.
+
+    Example:
+        >>> from flwr_robust import RobustFedAvg
+        >>> RobustFedAvg(expected_nodes=2)
+        Traceback (most recent call last):
+        flwr_robust.errors.SettingsError: 2 nodes are too few; use at least 3
+    """
 
 
 class SetupError(SettingsError):
@@ -14,7 +30,14 @@ class SetupError(SettingsError):
 
 
 class DataError(FlwrRobustError, ValueError):
-    """Data, a file or a message cannot be used."""
+    """Data, a file or a message cannot be used.
+
+    Example:
+        >>> from flwr_robust import Verdict
+        >>> Verdict.load("missing.json")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        flwr_robust.errors.DataError: missing.json is not a verdict...
+    """
 
 
 class UnfitDataError(DataError):
@@ -26,11 +49,18 @@ class UnfitDataError(DataError):
 
 
 class ScreeningError(FlwrRobustError, RuntimeError):
-    """The federation cannot be screened, or cannot be trained after screening."""
+    """The federation cannot be screened, or cannot be trained after screening.
+
+    Example:
+        >>> from flwr_robust import RobustFedAvg
+        >>> RobustFedAvg().verdict  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        flwr_robust.errors.ScreeningError: there is no verdict yet...
+    """
 
 
 class NodeError(ScreeningError):
-    """What a node raises in place of a failure whose words must stay in its own log."""
+    """What a node raises in place of an error whose message must stay in its own log."""
 
 
 def fault_of(error: DataError) -> str:

@@ -78,7 +78,7 @@ def append_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """Give each name, which may be any text, a file of its own, even on a disk that folds case."""
+    """Return a safe, distinct file stem for each name, even on a case-insensitive disk."""
     stems = {name: _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name) for name in names}
     folded = {name: unicodedata.normalize("NFC", stem).casefold() for name, stem in stems.items()}
     alike = Counter(folded.values())
@@ -101,7 +101,7 @@ def home_folder() -> Path:
 
 
 def runs_folder() -> Path:
-    """Where verdicts go by default. In an app's folder, `flwr run` would send them to all nodes."""
+    """Return where verdicts go by default: not the app's folder, which `flwr run` sends out."""
     return home_folder() / "runs"
 
 

@@ -1,4 +1,4 @@
-"""The append-only log of what befell each client, a line of JSON for each entry."""
+"""The append-only log of each client's judgements, a line of JSON for each entry."""
 
 import json
 from collections.abc import Container, Iterable, Iterator
@@ -22,14 +22,36 @@ Event = Literal[
 
 
 class Entry(BaseModel):
-    """A client's judgement from this time on."""
+    """A line of the history: one client's judgement from this time on. `on_event` gets each.
+
+    Attributes:
+        version: That of the line's format.
+        time: When it was judged.
+        round: The training round that it preceded or came in, if it belongs to a run.
+        event: What happened, such as `"removed"`, `"cleaned"` or `"readmitted"`.
+        id: The node's id.
+        name: What the node calls itself.
+        status: `"trusted"`, `"removed"` or `"unscreened"`.
+        score: How far its data stand apart.
+        threshold: The score past which a client is removed.
+        code: The kind of reason, for programs.
+        reason: Why it was judged so, for people.
+        dropped: How many records it has in quarantine.
+        enforced: False if the verdict was only reported, so that the client trained anyway.
+
+    Example:
+        >>> from flwr_robust import Entry, RobustFedAvg
+        >>> def alert(entry: Entry) -> None:
+        ...     if entry.event == "removed":
+        ...         print(f"{entry.name}: {entry.reason}")
+        >>> strategy = RobustFedAvg(on_event=alert)
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     version: Literal[1] = 1
     time: AwareDatetime
     round: int | None
-    """The training round that it preceded or came in, if it belongs to a run."""
     event: Event
     id: str
     name: str
@@ -40,11 +62,10 @@ class Entry(BaseModel):
     reason: str
     dropped: int
     enforced: bool
-    """False if the verdict was only reported, so that the client trained whatever it said."""
 
 
 class History:
-    """The log in a folder. `damaged` counts lines that are no entries, as a crash can leave one."""
+    """The log in a folder. Reading skips the lines that a crash has `damaged`, and counts them."""
 
     def __init__(self, folder: Path) -> None:
         self.path, self.damaged = folder / FILE_NAME, 0
@@ -74,7 +95,7 @@ class History:
 
 
 class Chronicle:
-    """Tells one run's verdicts as entries. A run that goes on from another knows its `earlier`."""
+    """Turns successive verdicts into entries. A resumed run gives it the `earlier` ones."""
 
     def __init__(self, earlier: Iterable[Entry] = ()) -> None:
         self._latest: dict[str, tuple[Status, str]] = {}

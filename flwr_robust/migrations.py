@@ -1,4 +1,4 @@
-"""Upgrading stored formats, as plain values. Only this module recognises a reason by its words."""
+"""Upgrading what earlier releases stored, as plain dicts, before it is validated."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def upgrade_training(stored: Any) -> Any:
 
 
 def is_unkeyed(fingerprint: str) -> bool:
-    """Whether it is a plain checksum from before 0.3.0. A node that checked one would leak."""
+    """Whether it is an unkeyed checksum from before 0.3.0, which nodes no longer send."""
     return len(fingerprint) in (16, 24)
 
 

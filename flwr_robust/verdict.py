@@ -15,20 +15,28 @@ from flwr_robust.files import atomic_path
 from flwr_robust.migrations import upgrade_verdict
 
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
-"""Text that can be saved, although a label from an undecodable file name holds surrogates."""
+"""Text with surrogates escaped. An undecodable file name has those, and JSON cannot hold them."""
 Status = Literal["trusted", "removed", "unscreened"]
 Task = Literal["classification", "regression", "multilabel", "segmentation", "generation"]
 TriggerKind = Literal["pattern", "value", "word"]
 """A fixed pattern in images, series or embeddings, a rare value in a column, or a rare word."""
 TASKS_WITH_CLASSES = ("classification", "multilabel")
-"""In the others, classes are only screening's way to read the targets."""
+"""In other tasks, screening makes up classes from the targets, so a verdict names none."""
 
 
 @dataclass(frozen=True)
 class Reason:
-    """Why a client was judged so: a code for programs, and a sentence made from the details.
+    """Why a client was judged so. Define it as a constant, and fill in the details with `of`.
 
-    Whoever finds a thing defines its reason as a constant, and fills in the details with `of`.
+    Attributes:
+        code: The kind of reason, for programs.
+        template: A sentence for people, with a `{name}` for each detail.
+        details: The values of those names.
+
+    Example:
+        >>> from flwr_robust.extend import Reason
+        >>> print(Reason("dark", "Its images are {share:.0%} black.").of(share=0.9))
+        Its images are 90% black.
     """
 
     code: str
@@ -36,6 +44,11 @@ class Reason:
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def of(self, **details: object) -> Self:
+        """Return a copy with more details.
+
+        Args:
+            **details: Values for names in the template.
+        """
         return replace(self, details={**self.details, **details})
 
     @property
@@ -58,6 +71,7 @@ DIFFERENT = Reason(
     f"Passed. Its inputs differ from most clients', but its labels agree with theirs. {_NOTICED}",
 )
 REVIEW = Reason("review", "A person should review it. {finding} {advice}")
+"""The reason for a client that trains, but that a person should check. See `Finding`."""
 CLEANED = Reason(
     "cleaned", "It passed after setting {count:,} samples aside. What was found: {cause}"
 )
@@ -73,7 +87,26 @@ REPORTED_ONLY = "The verdict is only reported: every node trains."
 
 @dataclass(frozen=True)
 class Finding:
-    """A method's judgement of one client. `classes` are the labels that stood out."""
+    """A method's or a check's judgement of one client.
+
+    Attributes:
+        removed: Whether it may not train.
+        score: How far its data stand apart, on the scale of the threshold.
+        reason: Why it was judged so.
+        classes: The labels that stood out.
+        position: Where the report plots it.
+        detectable: The least share of wrong labels that would have been caught.
+        dropped: The size of its quarantine, if it passes after cleaning.
+        cleanable: Whether it holds records that it should set aside, be it removed or not.
+        partial: Whether some of its records went unjudged, as the reference lacks their classes.
+        trigger: The kind of trigger that it holds or may hold.
+
+    Example:
+        >>> from flwr_robust.extend import REVIEW, Finding
+        >>> reason = REVIEW.of(finding="Its images are dark.", advice="Check its camera.")
+        >>> Finding(removed=False, score=0.8, reason=reason).reason.code
+        'review'
+    """
 
     removed: bool
     score: float
@@ -82,57 +115,74 @@ class Finding:
     position: tuple[float, float] | None = None
     detectable: float | None = None
     dropped: int = 0
-    """The size of its quarantine, if it passes after cleaning."""
     cleanable: bool = False
-    """Whether it holds records that it should set aside, be it removed or not."""
     partial: bool = False
-    """Whether some of its records went unjudged, because the reference lacks their classes."""
     trigger: TriggerKind | None = None
 
 
 class TriggerReach(BaseModel):
-    """A kind of trigger that screening looked for, and how much of it would have been found."""
+    """A kind of trigger that screening looked for, and how much of it would have been found.
+
+    Attributes:
+        kind: A `"pattern"`, a column's `"value"` or a `"word"`.
+        records: How many relabelled records must carry it, at all sites together, to be found.
+            None if no number would do.
+
+    Example:
+        >>> from flwr_robust.extend import TriggerReach
+        >>> TriggerReach(kind="word", records=40)
+        TriggerReach(kind='word', records=40)
+    """
 
     model_config = ConfigDict(frozen=True)
 
     kind: TriggerKind
     records: int | None = Field(default=None, gt=0)
-    """How many relabelled records must carry it, at all sites together. None if no number would."""
 
 
 class ClientVerdict(BaseModel):
-    """What screening decided about one client, and why."""
+    """What screening decided about one client, and why.
+
+    Attributes:
+        id: The node's id. Trust attaches to this alone.
+        name: What the node calls itself, from its node config.
+        status: `"trusted"`, `"removed"`, or `"unscreened"` if it is to be asked again.
+        weight: Its share of the average if every trusted client trained.
+        score: How far its data stand apart; compare with the threshold. Zero if not scored.
+        detectable: The least share of its labels that, if wrong, is caught nine times in ten.
+        augmented: Whether it showed only augmented records, in which a trigger may pass.
+        code: The kind of reason, for programs. It may be empty in a verdict from version 1.
+        reason: Why it was judged so, for people.
+        classes: The labels that stood out.
+        trigger: The kind of trigger or mark that it holds, may hold or has set aside.
+        position: Its label and pattern scores, by which the report plots it.
+        examples: How many records it showed.
+        dropped: How many of those it has in quarantine, and trains without.
+        fingerprint: A digest of its data under its own key, which shows whether they have changed.
+
+    Example:
+        >>> from flwr_robust import ClientVerdict
+        >>> ClientVerdict(id="7", status="unscreened", reason="It timed out.").trusted
+        False
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     id: str
-    """The node's id. Trust attaches to this alone."""
     name: Text = ""
-    """What the node calls itself, from its node config."""
     status: Status
-    """`unscreened` means that it did not answer: it does not train, and is asked again."""
     weight: float = Field(default=0.0, ge=0)
-    """Its share of the average if every trusted client trained."""
     score: float = 0.0
-    """How far its data stand apart; compare with the verdict's threshold. Zero if not scored."""
     detectable: float | None = Field(default=None, gt=0, le=1)
-    """The least share of its labels that, if wrong, would be caught nine times in ten."""
     augmented: bool = False
-    """Whether it showed only augmented records, in which a trigger moves and may pass."""
     code: str = ""
-    """The kind of reason, for programs. It may be empty in a verdict from version 1."""
     reason: Text
     classes: tuple[Text, ...] = ()
-    """The labels that stood out."""
     trigger: TriggerKind | None = None
-    """The kind of trigger or mark that it holds, may hold or has set aside, in those classes."""
     position: tuple[float, float] | None = None
-    """Where it lies in the discriminator's space, for plotting. Alike clients lie together."""
     examples: int = Field(default=0, ge=0)
     dropped: int = Field(default=0, ge=0)
-    """How many of its examples it has in quarantine, and trains without."""
     fingerprint: str = ""
-    """A digest of its data under the node's own key, which shows whether they have changed."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -142,7 +192,28 @@ class ClientVerdict(BaseModel):
 
 
 class Verdict(BaseModel):
-    """Screening's decision on every client. Printing it gives a table."""
+    """Screening's decision on every client. Printing it gives a table.
+
+    Attributes:
+        version: That of the file's format.
+        method: The name of the method that screened.
+        task: What the federation learns, such as `"classification"`.
+        seed: The seed of screening's randomness.
+        rounds: Rounds of messages that screening has taken.
+        epsilon: The most privacy that this run's screening has cost a node, if it is private.
+        delta: The delta that goes with `epsilon`.
+        threshold: The score past which a client is removed.
+        triggers: The triggers that it could have seen. None if the method does not say.
+        enforced: False if it was only reported, so that every node trained whatever it says.
+        warnings: What the operator should know about the whole federation.
+        clients: Each client's judgement.
+
+    Example:
+        >>> from flwr_robust import ClientVerdict, Verdict
+        >>> client = ClientVerdict(id="7", status="removed", reason="Its labels are wrong.")
+        >>> Verdict(method="linear", seed=0, rounds=8, threshold=1, clients=[client]).counts()
+        {'trusted': 0, 'removed': 1, 'unscreened': 0}
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -151,16 +222,11 @@ class Verdict(BaseModel):
     task: Task = "classification"
     seed: int
     rounds: int
-    """Rounds of messages that screening has taken."""
     epsilon: float | None = None
-    """With `delta`, the most privacy that this run's screening has cost a node, if private."""
     delta: float | None = None
     threshold: float
-    """The score past which a client is removed."""
     triggers: tuple[TriggerReach, ...] | None = None
-    """The triggers that it could have seen, which may be none. None if the method does not say."""
     enforced: bool = True
-    """False if it was only reported, so that every node trained whatever it says."""
     warnings: tuple[Text, ...] = ()
     clients: tuple[ClientVerdict, ...]
 
@@ -173,16 +239,28 @@ class Verdict(BaseModel):
         return {status: counts[status] for status in statuses}
 
     def to_json(self) -> str:
+        """Return the text that `save` writes."""
         return self.model_dump_json(indent=2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the verdict as JSON, atomically."""
+        """Write the verdict as JSON, atomically.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
         with atomic_path(path) as draft:
             draft.write_text(self.to_json() + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a verdict that `save` wrote."""
+        """Read a verdict that `save` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file.
+
+        Raises:
+            DataError: It is missing, is no verdict, or contradicts itself.
+        """
         try:
             text = Path(path).read_text(encoding="utf-8-sig")
             verdict = cls.model_validate_json(text)
@@ -200,7 +278,11 @@ class Verdict(BaseModel):
         return verdict
 
     def table(self, limit: int | None = None) -> str:
-        """Return a summary and a row for each client, the most suspect first."""
+        """Return a summary and a row for each client, the most suspect first.
+
+        Args:
+            limit: The most rows to show.
+        """
         ranked = sorted(self.clients, key=lambda client: (client.trusted, -client.score))
         rows = [("id", "name", "status", "weight", "score", "reason")] + [
             (c.id, c.name, c.status, f"{c.weight:.4f}", f"{c.score:.2f}", c.reason)

@@ -52,10 +52,10 @@ def screenable(
 
     Args:
         app: A ClientApp of either API.
-        data: Returns the node's training data: arrays `(x, y)`, a table, a Dataset, a
-            DataLoader or an iterable of batches.
+        data: Takes the node's Context, and returns its training data: arrays `(x, y)`, a table,
+            a Dataset, a DataLoader or an iterable of batches.
         task: `classification`, `regression`, `multilabel`, `segmentation` or `generation`.
-            Without it, whole numbers and words are classes, and other targets say what they are.
+            By default it is inferred from the targets: whole numbers and words are classes.
         inputs: Reads arrays as `text` (token ids), `series` (such as audio), or `images` of any
             size. Strings, and records that vary in size, need none.
         features: Embeds inputs before screening, the same on every node: a function, a module, or
@@ -68,6 +68,21 @@ def screenable(
         allow_unprotected: Answer without noise although the app uses privacy mods or Opacus.
         batch_size: How many samples are processed at once. A DataLoader keeps its own.
         device: Where to compute. `auto` is the GPU where there is one.
+
+    Returns:
+        The ClientApp for Flower to run. Handlers may be registered on either app.
+
+    Raises:
+        SettingsError: An option has a value that cannot work.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr.clientapp import ClientApp
+        >>> from flwr_robust import screenable
+        >>> def load(context):
+        ...     with np.load(context.node_config["data-path"]) as stored:
+        ...         return stored["x"], stored["y"]
+        >>> app = screenable(ClientApp(), data=load, min_class_count=3)
     """
     if not callable(data):
         raise SettingsError("`data` must be a function from the node's Context to its data")
@@ -106,7 +121,7 @@ class ScreenableApp(ClientApp):
         return reply_message(reply, message)
 
     def _pass_on(self, message: Message, context: Context) -> Message:
-        """Let the app answer a message without what screening enclosed, and do what that asks."""
+        """Pass a message to the app, less screening's additions, and add a fingerprint if asked."""
         forget(memory_of(context))
         asked = False
         for record in records_of(message.content, ConfigRecord).values():

@@ -1,4 +1,4 @@
-"""Keeping a failure's words on the node, since they may quote a record or a path."""
+"""Keeping an error's message on the node, since it may quote a record or a path."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from flwr_robust.errors import NodeError, SettingsError, SetupError, explain
 def discreetly(*, private: bool = False) -> Iterator[None]:
     """Log a failure, and raise in its place an error that may leave the node.
 
-    That names the failure's class, unless it is `private`: a record could decide which it is.
+    That names the error's class, unless `private`, since even the class can depend on a record.
     """
     try:
         yield

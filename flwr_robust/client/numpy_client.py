@@ -26,17 +26,35 @@ from flwr_robust.protocol.wire import is_screening
 
 
 class RobustNumPyClient(NumPyClient):
-    """Subclass this in place of NumPyClient, and implement `training_data`."""
+    """A NumPyClient that answers screening. Subclass it, and implement `training_data`.
+
+    Attributes:
+        screening: The options of `screenable`, apart from `data` and `clean`.
+
+    Example:
+        >>> from flwr_robust import RobustNumPyClient
+        >>> class Client(RobustNumPyClient):
+        ...     screening = {"min_class_count": 3}
+        ...
+        ...     def __init__(self, x, y):
+        ...         self.x, self.y = x, y
+        ...
+        ...     def training_data(self):
+        ...         return self.x, self.y
+    """
 
     screening: Mapping[str, Any] = {}
-    """The options of `screenable`, such as `{"min_class_count": 3}`."""
 
     @abstractmethod
     def training_data(self) -> TrainingData:
         """Return what `fit` trains on: arrays `(x, y)`, a Dataset or a DataLoader."""
 
     def get_properties(self, config: Config) -> dict[str, Scalar]:
-        """Answer screening. An override must include what this returns."""
+        """Answer screening. An override must include what this returns.
+
+        Args:
+            config: The server's request. One that is not screening's gets an empty answer.
+        """
         if not is_screening(config):
             return {}
         with discreetly():
@@ -74,7 +92,10 @@ class RobustNumPyClient(NumPyClient):
         return node, ClientOptions(**self.screening)
 
     def _stray_memory(self) -> MutableMapping[str, Any]:
-        """Off the app's thread, use that of the only node at work, as clients are short-lived."""
+        """Return the node's memory when no Context is on this thread's stack.
+
+        A client lasts for one message, so prefer the Context of the only node that is running.
+        """
         at_work = {id(context): context for context, app in running_apps() if app is not None}
         if len(at_work) == 1:
             return memory_of(*at_work.values())

@@ -55,12 +55,27 @@ LOST = (
 def cleaned(context: Context, data: T) -> T:
     """Return the node's training data without the samples that it has quarantined.
 
-    `data` is a tuple of arrays, a table, a DMatrix, a torch or Hugging Face Dataset or a
-    DataLoader, and is left as it is. With nothing in quarantine, it is returned itself. A node
-    that held poison also leaves out the records that screening has not seen.
+    A node that held poison also leaves out the records that screening has not seen.
+
+    Args:
+        context: The node's Context, which holds its quarantine.
+        data: A tuple of arrays, a table, a DMatrix, a torch or Hugging Face Dataset or a
+            DataLoader. It is left as it is.
+
+    Returns:
+        Data of the same kind, or `data` itself if nothing is in quarantine.
 
     Raises:
         DataError: These are not the data that were screened, or none can be left out of them.
+
+    Example:
+        >>> from flwr.clientapp import ClientApp
+        >>> from flwr_robust import cleaned, screenable
+        >>> def load(context): ...  # returns the node's (x, y)
+        >>> app = screenable(ClientApp(), data=load, clean=True)
+        >>> @app.train()
+        ... def train(message, context):
+        ...     x, y = cleaned(context, load(context))  # and train on these
     """
     if (quarantine := Quarantine.held(context)) is None:
         return data
@@ -103,7 +118,7 @@ class Quarantine(Packet):
         with unaugmented():
             table = records.table_columns(data) if type(data).__name__ != self.kind else None
             if table is not None and Records.first(data, self.columns).unusable(self.task).all():
-                # The app has yet to make records of this table, so only its labels can be compared.
+                # It is the raw table behind the records, so only its labels can be compared.
                 if self.label_order in map(label_order, table):
                     return np.flatnonzero(self.withheld)
             elif records.is_addressable(data, self.columns):
@@ -114,8 +129,8 @@ class Quarantine(Packet):
     def among(self, found: Records, data: TrainingData) -> Array:
         """Return whether each of the records `found` in `data` may not train.
 
-        They go by content, in any order. One that is new is as likely to be poison as the others
-        were, so it waits. Where augmentation or scaling has changed them, they go by position.
+        Records are matched by content, in any order, or by position if augmentation or scaling has
+        changed them. A new record may be poison too, so it is left out until it is screened.
         """
         unusable = found.unusable(self.task)
         if not self.poison and unusable.sum() <= MOST_DROPPED * len(unusable):
@@ -133,6 +148,7 @@ class Quarantine(Packet):
         return np.asarray(suspect | ~known)
 
     def _in_order(self, found: Records, data: TrainingData) -> bool:
+        """Whether these are the screened records in the same order, though their values differ."""
         same_labels = label_digest(found.labels) == self.label_digest
         if type(data).__name__ != self.kind:  # which may spell them in its own way
             same_labels = label_order(found.labels) == self.label_order

@@ -71,7 +71,7 @@ def _show(node: Node, data: NodeData, suspects: Sequence[Suspect], outcome: str)
     if node.onlooker:
         node.onlooker(suspects)
         return
-    from flwr_robust.report.exhibits import Exhibit  # which only these nodes need load
+    from flwr_robust.report.exhibits import Exhibit  # late, as few nodes need it
     from flwr_robust.report.render import write_records
 
     path = home_folder() / node_page(node.name)

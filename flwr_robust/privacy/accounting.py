@@ -67,8 +67,17 @@ def create_ledger(path: str | os.PathLike[str]) -> None:
 
     Do this once for the node's data, and not whenever it starts: a new ledger is a fresh budget.
 
+    Args:
+        path: A new file on a lasting disk. The node config names it as `screen-ledger`.
+
     Raises:
         SettingsError: The path exists.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from flwr_robust import create_ledger
+        >>> with TemporaryDirectory() as folder:
+        ...     create_ledger(f"{folder}/ledger.json")
     """
     file = _located(path)
     make_writable(file.parent)

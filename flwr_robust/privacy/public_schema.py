@@ -26,6 +26,15 @@ class PublicSchema:
         centre: The typical value of each of a table's columns, or of an image's pixels.
         scale: Their typical spread. Without both, each sample is scaled by its own values,
             which suits images and embeddings, but not columns in different units.
+
+    Raises:
+        SettingsError: The labels are not two or more distinct ones, or only one of `centre`
+            and `scale` is given.
+
+    Example:
+        >>> from flwr_robust import PublicSchema, RobustFedAvg
+        >>> schema = PublicSchema(labels=["benign", "malignant"], centre=[55, 27], scale=[15, 5])
+        >>> strategy = RobustFedAvg(screen_epsilon=8, schema=schema)
     """
 
     labels: Sequence[int | str]

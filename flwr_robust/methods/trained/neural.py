@@ -29,7 +29,7 @@ class NeuralState(TrainedState):
 class Neural(TrainedMethod[NeuralState]):
     """Trains a discriminator in which a client's mix of labels cancels, and removes outliers.
 
-    Each step takes two rounds: the cohort's outputs say how to weigh its gradients.
+    Each step takes two rounds: the cohort sends its outputs, and then gradients weighted by those.
 
     Args:
         alpha: The share of poisoned clients to allow for. At most twice as many are removed.
@@ -38,6 +38,10 @@ class Neural(TrainedMethod[NeuralState]):
         steps: Steps of ascent in each pass.
         cohort: Clients sampled for each step.
         learning_rate: Adam's rate.
+
+    Example:
+        >>> from flwr_robust import Neural, RobustFedAvg
+        >>> strategy = RobustFedAvg(method=Neural(alpha=0.1, steps=10))
     """
 
     name = "neural"
@@ -54,7 +58,7 @@ class Neural(TrainedMethod[NeuralState]):
         state = saved or NeuralState(removed={})
         removed = state.removed
         cap = int(min(2 * self.alpha, 0.499) * len(session.participants))
-        # A discriminator that meets the same few clients at every step learns them by heart.
+        # With the same few clients at every step it would overfit, so hold half their samples out.
         few = len(session.participants) < self.cohort and not session.private
         kept: dict[str, float] = {}
         warnings: tuple[str, ...] = ()

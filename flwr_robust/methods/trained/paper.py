@@ -38,6 +38,10 @@ class Paper(TrainedMethod[PaperState]):
         steps: Rounds of ascent in each pass.
         cohort: Clients sampled in each of those rounds.
         learning_rate: Adam's rate.
+
+    Example:
+        >>> from flwr_robust import Paper, RobustFedAvg
+        >>> strategy = RobustFedAvg(method=Paper(alpha=0.1, output="simplex"))
     """
 
     name = "paper"

@@ -45,7 +45,7 @@ class TrainedMethod(Method[S]):
     """Options and rounds of a method that trains its discriminator."""
 
     rounds_a_step: ClassVar[int]
-    fewest_records = 1  # its answers tell more of so small a node than those totals do
+    fewest_records = 1  # leaving small nodes out of the totals would hide nothing here
 
     alpha: float = 0.2
     output: Literal["label", "simplex"] = "label"

@@ -13,7 +13,7 @@ from flwr_robust.methods.outliers import shortest_interval, step_up_threshold
 from flwr_robust.schema import Array
 
 MIN_SCALE = 0.02
-"""Outputs lie in [0, 1]. With many samples any difference is significant, but not important."""
+"""The least spread assumed among clients, or large ones would be removed for tiny differences."""
 MIN_SAMPLE_SCALE = 0.2
 """The least spread assumed of one sample's output, though most clients may show none."""
 
@@ -64,7 +64,7 @@ def centred_class_weights(sums: Array, counts: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Ascent:
-    """Adam, climbing. `offset` is how far the parameters are from their seeded initial values."""
+    """Adam's state, for ascent. `offset` is the parameters less their seeded initial values."""
 
     steps: int
     offset: Array
