@@ -30,7 +30,7 @@ from flwr_robust.errors import DataError, SettingsError, explain
 from flwr_robust.protocol.describe import FINGERPRINT_KEY
 from flwr_robust.schema import Array
 from flwr_robust.server.inner import layers, options_for, patched
-from flwr_robust.server.options import Reused
+from flwr_robust.server.options import Reused, ScreeningOptions
 from flwr_robust.server.transport import ProxyTransport
 from flwr_robust.server.updates import Flaws, Update, integer_buffers, view
 from flwr_robust.server.views import TrustedClients
@@ -44,7 +44,7 @@ Metrics = dict[str, Scalar]
 
 
 @dataclass(eq=False, repr=False)
-class Screened(Wrapper[flower.Strategy], flower.Strategy):
+class Screened(Wrapper[flower.Strategy], ScreeningOptions, flower.Strategy):
     """Screens the clients before the first round, and lets `strategy` train on the trusted ones.
 
     It takes every option of `flwr_robust.Screened`.
@@ -99,14 +99,13 @@ class Screened(Wrapper[flower.Strategy], flower.Strategy):
         if self._progress.has_trained(server_round):
             return []
         self._progress.begin()
-        transport = ProxyTransport(client_manager)
-        self._begin_round(transport, server_round, _tensors(parameters))
+        self._begin_round(ProxyTransport(client_manager), server_round, _tensors(parameters))
         trusted, proxies = self._trusted(client_manager, "train", server_round), client_manager.all
         with self._sampling("train", server_round), self._noise.following_the_sample():
             chosen = self.strategy.configure_fit(server_round, parameters, trusted)
             # Only instructions that are the same for everyone can go to another client instead.
             sample, alike = [proxy.cid for proxy, _ in chosen], len({id(i) for _, i in chosen}) == 1
-            places = self._screener.fill(transport, server_round, sample, replace=alike)
+            places = self._places(server_round, sample, replace=alike)
         self._health.asked |= bool(chosen)
         known = {**proxies(), **{proxy.cid: proxy for proxy, _ in chosen}}
         return [

@@ -19,16 +19,16 @@ from flwr_robust.privacy.accounting import Ledger
 from flwr_robust.protocol.describe import FEWEST_RECORDS
 
 SPOT_CHECK, FEWEST_CHECKED = 0.1, 256
-"""Of records that are decoded one by one, a node rereads this share a round, and this many."""
+"""Where records are decoded one by one, each round rereads this share, and at least this many."""
 UNKNOWN = "unknown"
-"""The fingerprint of data that cannot be read, which no judgement has."""
+"""The fingerprint of data that cannot be read. It matches none, so the node is judged again."""
 _INVENTORY = "inventory"
 """In a node's memory: the records from which its present fingerprint was taken."""
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Keeps the fingerprint until five records differ, so that it tells nothing of any one."""
+    """Keeps the fingerprint until five records differ, so that it reveals no single record."""
 
     node: Node
     options: ClientOptions
@@ -66,10 +66,14 @@ class Watch:
 
     def _differ(self, before: Inventory, now: Inventory) -> bool:
         """Whether more has changed than from one load to the next, as under an unseeded split."""
+        if np.array_equal(before.records, now.records):  # the usual case, and far quicker
+            return False
         if changes(before.records, now.records) < FEWEST_RECORDS:
             return False
         anew = self._inventory(self._load())
-        # Records that are augmented differ altogether, and a stream's order may do so too.
+        # Compare the most telling digests that are stable between two loads: augmentation changes
+        # every record, and shuffling every position. The change must exceed the `usual` one by
+        # four of its Poisson standard deviations.
         for reading in ("records", "placed_targets", "targets"):
             first, second, third = (getattr(each, reading) for each in (before, now, anew))
             if (usual := changes(second, third)) <= len(now) / 3:
@@ -90,6 +94,7 @@ class Watch:
         return inventory.fingerprint(self.node.lasting_key)
 
     def _is_guarded(self) -> bool:
+        """Whether the node has a privacy budget or privacy mods, and so sends nothing exact."""
         with suppress(SettingsError):  # a budget that is set wrongly is still a budget
             protected = self.node.has_privacy_mods and not self.options.allow_unprotected
             return protected or Ledger.configured(self.node.config) is not None

@@ -19,11 +19,13 @@ class Backoff:
 
     first: int = 1
     _next: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The round of each node's next try, and the gap before it."""
 
     def is_due(self, node: str, server_round: int) -> bool:
         return server_round >= self._next.get(node, (0, 0))[0]
 
     def gap(self, node: str) -> int:
+        """Return how many rounds the node last had to wait, or 0."""
         return self._next.get(node, (0, 0))[1]
 
     def postpone(self, node: str, server_round: int) -> None:
@@ -43,7 +45,7 @@ class Tenure(BaseModel):
     partial: list[str] = []
     """Those of them that hold classes which the reference lacks."""
     patience: int = HOLDERS
-    """How many of those it takes. It doubles, since some classes stay rare for good."""
+    """So many `partial` nodes renew the reference. It then doubles, as some classes stay rare."""
 
     def note(self, late: Collection[str], partial: Collection[str]) -> None:
         self.late = sorted({*self.late, *late})
@@ -62,5 +64,6 @@ class Tenure(BaseModel):
         return ""
 
     def renewed(self, size: int) -> "Tenure":
+        """Return the tenure of a new reference of this size."""
         tried = len(self.partial) >= self.patience
         return Tenure(size=size, patience=self.patience * (2 if tried else 1))

@@ -30,7 +30,7 @@ _MAPPINGS: dict[str, Any] = {k.__name__: k for k in (ArrayRecord, MetricRecord, 
 class Carryover:
     """Finds the attributes that have changed since the first round. The rest are the app's options.
 
-    An object with `state_dict` and `load_state_dict` speaks for itself, a strategy too.
+    A strategy or attribute that has `state_dict` and `load_state_dict` is stored through those.
     """
 
     def __init__(self, strategy: Any) -> None:
@@ -41,7 +41,9 @@ class Carryover:
         """Return the changed attributes by their paths, and the paths that cannot be stored."""
         state, lost = {}, []
         for path, value in self._attributes():
-            if self._initial.get(path) != _digest(value) and not _is_code(value):
+            unchanged = path in self._initial and self._initial[path] == _digest(value)
+            if not (unchanged or _is_code(value)):
+                self._initial.pop(path, None)  # so that momentum is not hashed in every round
                 try:
                     state[path] = _plain(value)
                 except TypeError:
@@ -86,8 +88,10 @@ class Carryover:
                     yield f"{path}.{name}", value
 
         for root, layer in self._roots():
-            speaks = _speaks(layer)
-            yield from [(root, layer)] if speaks else within(root, layer, _package(layer))
+            if _has_state_dict(layer):
+                yield root, layer
+            else:
+                yield from within(root, layer, _package(layer))
 
 
 def require_whole(lost: list[str]) -> None:
@@ -100,23 +104,23 @@ def _package(value: object) -> str:
 
 
 def _is_own(value: object, package: str) -> bool:
-    """Whether it is a plain object of the app's, whose attributes are then the strategy's too."""
+    """Whether it is a plain object of the app's, whose attributes are searched for changes too."""
     origin = _package(value)
     is_apps = origin in (package, "types") or (is_dataclass(value) and origin != "flwr_robust")
-    is_plain = hasattr(value, "__dict__") and not _speaks(value) and not _is_code(value)
+    is_plain = hasattr(value, "__dict__") and not _has_state_dict(value) and not _is_code(value)
     return is_apps and is_plain and origin != "flwr"
 
 
-def _speaks(value: object) -> bool:
+def _has_state_dict(value: object) -> bool:
     return all(callable(getattr(type(value), n, None)) for n in ("state_dict", "load_state_dict"))
 
 
 def _is_code(value: object) -> bool:
-    return callable(value) and not _speaks(value)
+    return callable(value) and not _has_state_dict(value)
 
 
 def _digest(value: object) -> bytes:
-    """What cannot be stored, such as a logger, counts as changed only if it is replaced."""
+    """Hash a value. A part that cannot be stored, such as a logger, is hashed by its identity."""
     return hashlib.sha256(b"".join(pack(_plain(value, id)).values())).digest()
 
 
@@ -153,11 +157,11 @@ def _plain(value: Any, otherwise: Callable[[object], Any] = _refuse) -> Any:
         return ["generator", of(value.bit_generator.state)]
     if isinstance(value, random.Random):
         return ["random", of(value.getstate())]
-    return ["state_dict", of(value.state_dict())] if _speaks(value) else otherwise(value)
+    return ["state_dict", of(value.state_dict())] if _has_state_dict(value) else otherwise(value)
 
 
 def _restored(stored: Any, present: Any = None) -> Any:
-    """Undo `_plain`. An object with a state of its own gets it back, so it must be `present`."""
+    """Undo `_plain`. A generator, or an object with a `state_dict`, is restored in `present`."""
     if not isinstance(stored, list):
         return stored.copy() if isinstance(stored, np.ndarray) else stored
     kind, content = stored

@@ -56,7 +56,7 @@ class Health:
 
 
 def _possible_variances(arrays: Mapping[str, Array]) -> list[str]:
-    """Arrays without names are known by their place: after a scale, a shift and a mean."""
+    """Find running variances by name or, with no names, as the fourth in a row of one shape."""
     shapes = [array.shape for array in arrays.values()]
     return [
         key

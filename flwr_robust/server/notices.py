@@ -31,8 +31,9 @@ class Notices:
         wrapped: Collection[str],
         enclosures: Mapping[str, Request[Any]],
     ) -> None:
-        """Only `wrapped` nodes take a notice out of a training message before their app sees it.
+        """Queue a notice for each client whose outcome is new.
 
+        Only nodes `wrapped` in `screenable` can take one out of a training message.
         A removed node is told again when its data have changed, since its suspects have too.
         """
         payloads: dict[tuple[str, int], Payload] = {}  # many nodes hear the same
@@ -77,7 +78,7 @@ def _text(client: ClientVerdict) -> str:
 
 
 def _inspection(client: ClientVerdict, request: Request[Any] | None) -> Inspection | None:
-    """A node that was removed without a score has unusable data, and looks for broken records."""
+    """Return how a removed node should list its suspects. Without a score, it seeks broken ones."""
     if client.trusted or client.code == EXCLUDED.code:
         return None
     if request:

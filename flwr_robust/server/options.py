@@ -1,7 +1,8 @@
 """The options of the strategies, declared once for both of Flower's APIs.
 
 The strategies are dataclasses that inherit these fields. That is how editors, type checkers and
-`help()` come to see each option with its type and default.
+`help()` come to see each option with its type and default. Each `Screened` names this class
+among its own bases, because Jedi does not find it behind a generic one.
 """
 
 import os

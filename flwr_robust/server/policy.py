@@ -1,4 +1,4 @@
-"""The rules beside a method's findings: weights, overrides, and removals that still hold."""
+"""What the server adds to a method's findings: weights, overrides and earlier removals."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,10 +14,8 @@ Weighting = Literal["capped", "equal", "examples"]
 def training_weights(sizes: Sequence[int], weighting: Weighting) -> list[int]:
     """Return a relative weight for each client, given its number of examples.
 
-    `capped` counts examples up to twice the median, so that size alone cannot buy the average.
+    `capped` counts examples up to twice the median, so that no client dominates by size alone.
     """
-    if weighting not in get_args(Weighting):
-        raise SettingsError(f"unknown weighting {weighting!r}; choose from {get_args(Weighting)}")
     if weighting == "equal":
         return [1] * len(sizes)
     if weighting == "examples" or not sizes:
@@ -28,14 +26,15 @@ def training_weights(sizes: Sequence[int], weighting: Weighting) -> list[int]:
 
 @dataclass(frozen=True)
 class Policy:
-    """`trust` holds node ids; `exclude` holds ids or names, and prevails."""
+    """The operator's choices. `trust` holds ids; `exclude` holds ids or names, and prevails."""
 
     weighting: Weighting
     trust: frozenset[str]
     exclude: frozenset[str]
 
     def __post_init__(self) -> None:
-        training_weights([], self.weighting)
+        if self.weighting not in (known := get_args(Weighting)):
+            raise SettingsError(f"unknown weighting {self.weighting!r}; choose from {known}")
         if both := self.trust & self.exclude:
             raise SettingsError(f"node {min(both)} is in both trust and exclude; choose one")
 
@@ -44,7 +43,7 @@ class Policy:
 
     def apply(self, judged: Iterable[ClientVerdict]) -> tuple[ClientVerdict, ...]:
         """Return the clients with overrides in force, and weights that add up to one."""
-        clients = [self._overrule(client) for client in judged]
+        clients = [*map(self.overrule, judged)]
         weights = self.weights(clients)
         total = sum(weights.values()) or 1
         return tuple(c.model_copy(update={"weight": weights.get(c.id, 0) / total}) for c in clients)
@@ -57,7 +56,8 @@ class Policy:
         weights = training_weights([size or typical for size in sizes], self.weighting)
         return {client.id: weight for client, weight in zip(trusted, weights, strict=True)}
 
-    def _overrule(self, client: ClientVerdict) -> ClientVerdict:
+    def overrule(self, client: ClientVerdict) -> ClientVerdict:
+        """Return the judgement with the operator's `exclude` and `trust` applied."""
         if self.excludes(client.id, client.name):
             return client.model_copy(update={"status": "removed", **EXCLUDED.fields})
         if client.id in self.trust and not client.trusted:
@@ -90,7 +90,7 @@ class Removals:
             if client.status == "removed"
             and (not afresh if client.score > 0 else client.code in (EXCLUDED.code, RETURNED.code))
         }
-        # A name under which a trusted node is online belongs to several, and proves nothing.
+        # A name that a trusted, online node also has does not identify a removed one.
         shared = {c.name for c in clients if c.trusted and c.id in connected} | {""}
         self._by_name = {c.name: c for c in self._by_id.values() if c.name not in shared}
         self._judged = {client.id for client in clients if client.status != "unscreened"}
@@ -99,7 +99,8 @@ class Removals:
     def recognise(self, node: str, name: str, fingerprint: str) -> ClientVerdict | None:
         """Return the removal that still holds for this node, if one does.
 
-        A node that changes its data is judged afresh, as is one that was only known by name.
+        It ends when the node's data change. A removal that a new id inherited by its name ends at
+        that node's next screening, unless the operator had excluded the name.
         """
         if node in self._judged:
             known = self._by_id.get(node)

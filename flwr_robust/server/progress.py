@@ -46,7 +46,7 @@ class TrainingState(BaseModel):
 
 
 class Progress:
-    """A run that has `resumed` after some round passes over those that came before."""
+    """Saves each round. After a restart, `resumed` is the last round that was saved, or else 0."""
 
     def __init__(self, checkpoint: Checkpoint, strategy: object) -> None:
         self.checkpoint, self._strategy = checkpoint, strategy
@@ -66,7 +66,7 @@ class Progress:
         return server_round < self.resumed
 
     def begin(self) -> None:
-        """Before the first round, note the strategy as it is, and give it back what it had."""
+        """Before the first round, note the strategy's attributes, and restore any saved ones."""
         if self._carryover is None and self.checkpoint.folder:
             self._carryover = Carryover(self._strategy)
             self._carryover.restore(self.state.strategy or {})

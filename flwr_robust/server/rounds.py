@@ -14,7 +14,7 @@ from flwr_robust.protocol.wire import ENCLOSURE
 from flwr_robust.server.inner import layers
 from flwr_robust.server.transport import GridTransport
 from flwr_robust.server.updates import Flaws, Update, as_seen, outline, view
-from flwr_robust.server.views import RunGrid, TrustedGrid
+from flwr_robust.server.views import FilteredGrid, TrustedGrid
 from flwr_robust.server.wrapper import Wrapper
 
 STEPS = "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate"
@@ -36,8 +36,7 @@ class Rounds(Wrapper[flower.Strategy], flower.Strategy):
         self._progress.begin()
         if self._progress.has_trained(server_round):
             return []
-        transport = GridTransport(grid := _whole(grid))
-        self._begin_round(transport, server_round, _serialised(arrays))
+        self._begin_round(GridTransport(grid := _whole(grid)), server_round, _serialised(arrays))
         if self._report_only:
             messages = list(self.strategy.configure_train(server_round, arrays, config, grid))
             self._health.asked |= bool(messages)
@@ -48,7 +47,7 @@ class Rounds(Wrapper[flower.Strategy], flower.Strategy):
             # Only a message that is the same for everyone can go to another node instead.
             alike = len({id(message.content) for message in messages}) == 1
             sample = [_addressee(message) for message in messages]
-            places = self._screener.fill(transport, server_round, sample, replace=alike)
+            places = self._places(server_round, sample, replace=alike)
         self._health.asked |= bool(messages)
         self._noise.size_for(len(places))
 
@@ -160,7 +159,8 @@ def _serialised(arrays: ArrayRecord) -> dict[str, bytes]:
 
 
 def _whole(grid: Grid) -> Grid:
-    return grid.whole if isinstance(grid, RunGrid) else grid
+    """Undo the filter that `Screened.start` gave to the inner strategy's own `start`."""
+    return grid.whole if type(grid) is FilteredGrid else grid
 
 
 def _to(node: str, message: Message) -> Message:

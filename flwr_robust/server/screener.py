@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from logging import INFO, WARNING
 
 from flwr.common import log
@@ -94,8 +95,11 @@ class Screener:
 
     def may_sample(self, node: str, server_round: int) -> bool:
         """Whether the node may train, or will be screened if a strategy asks it to."""
-        awaited = self._on_demand and not self._state.is_judged(node)
-        return self.may_train(node) or (awaited and self._is_due(node, server_round))
+        if self.may_train(node):
+            return True
+        return (
+            self._on_demand and not self._state.is_judged(node) and self._is_due(node, server_round)
+        )
 
     def dropped(self, node: str) -> int:
         """Return how many samples the node must train without."""
@@ -112,7 +116,10 @@ class Screener:
     ) -> None:
         """Wait until `needed` nodes are `shown`. Flower would wait for ever, so raise instead."""
         deadline = time.monotonic() + self.wait
-        while (available := sum(map(shown, nodes := transport.connected()))) < needed:
+        while needed:
+            nodes = transport.connected()
+            if (available := len([*islice(filter(shown, nodes), needed)])) == needed:
+                return
             if self.admit_newcomers(transport, server_round):
                 continue
             if len(self.register.weights) < needed <= len(nodes) or time.monotonic() > deadline:
@@ -123,9 +130,11 @@ class Screener:
         self, transport: Transport, server_round: int, *, everyone: bool = True
     ) -> bool:
         """Screen the nodes that are due. Return whether any were."""
-        due = [node for node in transport.connected() if self._is_due(node, server_round)]
+        settled = self.register.weights.keys() - self.lapsed - self.policy.trust
+        others = [node for node in transport.connected() if node not in settled]
         if self._on_demand and not everyone:
-            due = [node for node in due if self._is_removed(node)]
+            others = list(filter(self._is_removed, others))
+        due = [node for node in others if self._is_due(node, server_round)]
         stalled = list(filter(self._has_stalled, due))
         if prompt := [node for node in due if not self._has_stalled(node)]:
             self._admit(transport, server_round, prompt)

@@ -13,16 +13,16 @@ from flwr.serverapp import strategy as flower
 
 from flwr_robust.errors import SettingsError
 from flwr_robust.server.inner import options_for, routed
-from flwr_robust.server.options import Reused
+from flwr_robust.server.options import Reused, ScreeningOptions
 from flwr_robust.server.rounds import STEPS, Rounds, note_metrics, recall_metrics
 from flwr_robust.server.transport import GridTransport
 from flwr_robust.server.updates import QuickFedAvg, view
-from flwr_robust.server.views import RunGrid
+from flwr_robust.server.views import FilteredGrid
 from flwr_robust.verdict import Verdict
 
 
 @dataclass(eq=False, repr=False)
-class Screened(Rounds):
+class Screened(Rounds, ScreeningOptions):
     """Screens the nodes before the first round, and lets `strategy` train on the trusted ones.
 
     Args:
@@ -151,7 +151,7 @@ class Screened(Rounds):
             taken = inspect.signature(inner.start).parameters
             given = {k: v for k, v in options.items() if k in taken or v != usual[k].default}
             with routed(inner, self, STEPS):
-                result = inner.start(RunGrid(grid, self._screener.may_train), **given, **more)
+                result = inner.start(FilteredGrid(grid, self._screener.may_train), **given, **more)
         self._register.archive.point_out()
         return result
 

@@ -21,6 +21,7 @@ from flwr_robust.protocol.wire import ENCLOSURE
 from flwr_robust.schema import Array
 
 Flaws: TypeAlias = list[str | None]
+"""For each update, why it is dropped, or None if it is sound."""
 
 MISSHAPEN = "its arrays are misshapen"
 DROPPED: int = ErrorCode.UNKNOWN
@@ -29,7 +30,7 @@ DROPPED: int = ErrorCode.UNKNOWN
 
 @dataclass(frozen=True)
 class Update:
-    """A reply of either API, in outline."""
+    """What vetting needs to know of a reply of either API."""
 
     node: str
     records: Sequence[Mapping[str, bytes]]
@@ -37,7 +38,7 @@ class Update:
     empty: bool = False
     """It counts no examples."""
     form: Hashable = None
-    """What else the strategy needs to be alike in all replies."""
+    """The names of its records and metrics, which must be the same in all replies."""
     flaw: str | None = None
     count: float = 0
     """The examples, batches or steps that it counts."""
@@ -151,8 +152,8 @@ def view(data: bytes) -> Array:
 def integer_buffers(model: Mapping[str, bytes], *, loose: bool) -> dict[str, Array]:
     """Return the whole numbers that are to be averaged, such as BatchNorm's counter.
 
-    If `loose`, others may be a payload, such as quantised weights or secret shares. A buffer is
-    then of a type that frameworks give it, and stands beside real weights.
+    If `loose`, integers may be quantised weights or secret shares. Then only int64 and bool arrays
+    count, and only in a model that also has floats.
     """
     if not is_numeric(model):
         return {}
@@ -205,9 +206,9 @@ def _inspect(
 
 
 def _shapes(arrays: Mapping[str, Array], loose: bool) -> Hashable:
-    """A complex number counts as an axis more: it cannot be added to a real array in place.
+    """Return what must match between replies: keys, shapes, and whether arrays are complex.
 
-    Even `loose` shapes show an axis of length one, which NumPy would broadcast without an error.
+    If `loose`, a shape only says which axes have length one, which NumPy would silently broadcast.
     """
     return frozenset(
         (key, tuple(n == 1 for n in a.shape) if loose else a.shape, a.dtype.kind == "c")

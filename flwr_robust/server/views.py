@@ -44,43 +44,43 @@ class GridView(Grid):
         return self._grid.send_and_receive(messages, timeout=timeout)
 
 
-class TrustedGrid(GridView):
-    """A Grid for one call of an inner strategy, with the nodes that are `shown`."""
+class FilteredGrid(GridView):
+    """A Grid that lists only the nodes of `whole` that are `shown`."""
 
-    def __init__(self, grid: Grid, screener: Screener, server_round: int, shown: Shown) -> None:
-        super().__init__(grid)
-        self._screener, self._round, self._shown = screener, server_round, shown
-        self._deadline = time.monotonic() + screener.wait
-        self._polls = self._late_polls = 0
-
-    def get_node_ids(self) -> list[int]:
-        self._polls += 1
-        if self._polls > 2:  # Flower's strategies look twice; one that looks again is waiting
-            self._screener.admit_newcomers(GridTransport(self._grid), self._round)
-        shown = filter(self._shown, map(str, self._grid.get_node_ids()))
-        nodes = list(map(int, _ordered(self._screener, shown)))
-        # A strategy that lacks nodes polls for ever, and this is the only place to notice.
-        self._late_polls += time.monotonic() > self._deadline
-        if self._late_polls > 5:
-            raise shortage(len(nodes), "more")
-        return nodes
-
-    def get_nodes(self) -> Iterable[Any]:
-        return [node for node in self._grid.get_nodes() if self._shown(str(node.node_id))]
-
-
-class RunGrid(GridView):
-    """A Grid for an inner strategy's own `start`. It hands `whole` back to `Screened`."""
-
-    def __init__(self, grid: Grid, shown: Shown) -> None:
-        super().__init__(grid)
-        self.whole, self._shown = grid, shown
+    def __init__(self, whole: Grid, shown: Shown) -> None:
+        super().__init__(whole)
+        self.whole, self._shown = whole, shown
 
     def get_node_ids(self) -> list[int]:
         return [node for node in self._grid.get_node_ids() if self._shown(str(node))]
 
     def get_nodes(self) -> Iterable[Any]:
         return [node for node in self._grid.get_nodes() if self._shown(str(node.node_id))]
+
+
+class TrustedGrid(FilteredGrid):
+    """The Grid for one call of an inner strategy. If that waits for nodes, it screens new ones."""
+
+    def __init__(self, grid: Grid, screener: Screener, server_round: int, shown: Shown) -> None:
+        super().__init__(grid, shown)
+        self._screener, self._round = screener, server_round
+        self._deadline = time.monotonic() + screener.wait
+        self._polls = self._late_polls = 0
+        self._online: list[int] = []
+        self._listed: list[int] = []
+
+    def get_node_ids(self) -> list[int]:
+        self._polls += 1
+        if waiting := self._polls > 2:  # Flower's strategies look twice, unless they lack nodes
+            self._screener.admit_newcomers(GridTransport(self._grid), self._round)
+        if (online := list(self._grid.get_node_ids())) != self._online or waiting:
+            shown = _ordered(self._screener, filter(self._shown, map(str, online)))
+            self._online, self._listed = online, list(map(int, shown))
+        # A strategy that lacks nodes polls for ever, and this is the only place to notice.
+        self._late_polls += time.monotonic() > self._deadline
+        if self._late_polls > 5:
+            raise shortage(len(self._listed), "more")
+        return list(self._listed)
 
 
 class TrustedClients(ClientManager):
@@ -124,11 +124,11 @@ class TrustedClients(ClientManager):
 
 
 def _ordered(screener: Screener, nodes: Iterable[str]) -> list[str]:
-    """Under a seed, nodes go by name, as ids differ from run to run."""
+    """With a seed, sort by name and then by id, since ids differ from run to run."""
     if screener.seed is None:
         return list(nodes)
     known = screener.register.state.clients
-    return sorted(nodes, key=lambda node: (known[node].name if node in known else "", node))
+    return sorted(sorted(nodes), key=lambda node: known[node].name if node in known else "")
 
 
 class _Trusted(Criterion):

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -133,7 +133,8 @@ class Wrapper(ScreeningOptions, Generic[S]):
         """
         given = run_config.options_in(config, options.get("method", "linear"))
         if run_config.is_on(config):
-            return cls(strategy, **options | given)
+            wrap: Callable[..., Self] = cls  # only a subclass takes a strategy
+            return wrap(strategy, **options | given)
         log(WARNING, "SCREENING: The run config turns it off, so every node trains")
         return strategy
 
@@ -188,6 +189,11 @@ class Wrapper(ScreeningOptions, Generic[S]):
         if stage == "train":
             return partial(self._screener.may_sample, server_round=server_round)
         return self._screener.may_train
+
+    def _places(self, server_round: int, sample: Sequence[str], *, replace: bool) -> dict[str, str]:
+        """Return who trains for each sampled node. Finding that may take several screenings."""
+        with self._register.archive.one_report():
+            return self._screener.fill(self._transport, server_round, sample, replace=replace)
 
     def _enclosure(self, node: str) -> dict[str, int | str]:
         """Return what screening adds to a node's training message, such as its notice."""

@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 from support.nodes import Nodes, rows, tables
 
-from flwr_robust import DataError, RobustFedAvg, SettingsError, Verdict
+from flwr_robust import DataError, RobustFedAvg, SettingsError, Verdict, report
 from flwr_robust.history import History
 from flwr_robust.server.state import Checkpoint
 
@@ -184,3 +184,17 @@ def test_a_callback_gets_each_event_and_its_failure_ends_nothing(tmp_path, caplo
         assert [entry.name for entry in entries if entry.event == "removed"] == ["site-3"]
     assert entries == [*History(tmp_path)]
     assert "exchange 2 (Survey): 8 of 8 nodes answered" in caplog.text
+
+
+def test_a_round_that_draws_several_times_writes_one_report_of_them_all(tmp_path, monkeypatch):
+    nodes = Nodes(tables(20, poisoned=range(12, 20)))
+    nodes.offline = set(range(12, 20))
+    strategy = RobustFedAvg(fraction_train=0.5, seed=0, expected_nodes=12, out=tmp_path)
+    strategy.screen(nodes)
+    nodes.offline, reported, page = set(), [], report.verdict_page
+    monkeypatch.setattr(
+        report, "verdict_page", lambda found, **more: reported.append(found) or page(found, **more)
+    )
+    nodes.train(strategy, rounds=1)
+    assert len({entry.time for entry in History(tmp_path) if entry.event == "removed"}) > 1
+    assert reported == [strategy.verdict]
