@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from flwr_robust import DataError
 from flwr_robust.labels import absurd_labels, ordered
-from flwr_robust.schema import Description, agree, check_classes
+from flwr_robust.offline.agreement import agree
+from flwr_robust.schema import Description, check_classes
 from flwr_robust.server.policy import training_weights
 
 DIGITS = [str(label) for label in range(10)]

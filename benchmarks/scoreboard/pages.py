@@ -25,23 +25,20 @@ FIGURE = ROOT / "docs/images/backdoors.png"
 _PLACE = re.compile(r"(<!-- scoreboard: ([\w -]+) -->).*?(<!-- end -->)", re.DOTALL)
 
 
-def generated(releases: Mapping[str, pd.DataFrame]) -> dict[str, str]:
-    """Each place's text. The docs compare the last two releases, and the README has the last."""
-    compared, latest = [*releases.values()][-2:], [*releases.values()][-1:]
-    blocks = {part: tables.of_part(part, compared, rows) for part, rows in PARTS.items()}
-    blocks |= {name.lower(): tables.by_federation(compared, rows) for name, rows in GROUPS.items()}
-    blocks |= {
-        "releases": _releases(dict([*releases.items()][-2:])),
-        "summary": tables.summary(compared),
-        "headline": _headline(latest),
-    }
+def generated(latest: pd.DataFrame) -> dict[str, str]:
+    """Each place's text."""
+    blocks = {part: tables.of_part(part, latest, rows) for part, rows in PARTS.items()}
+    blocks |= {name.lower(): tables.by_federation(latest, rows) for name, rows in GROUPS.items()}
+    blocks |= {"summary": tables.summary(latest), "headline": _headline(latest)}
     trained = read_backdoors()
     blocks |= backdoors.tables(trained)
     real = [*GROUPS["Development"], *GROUPS["Held out"]]
     phrases = {
         "clean draws that lose a site": cell(m.under(m.losing_a_site, m.CLEAN), latest, real),
         "honest records lost": cell(m.under(m.honest_lost, m.CLEAN), latest, real),
-        "most honest records lost": _worst(results.of(latest[0], real)),
+        "most honest records lost": _worst(results.of(latest, real)),
+        "draws": f"{len(latest)} draws on seeds {latest['seed'].min()} to {latest['seed'].max()}",
+        "minutes": f"{latest['seconds'].sum() / 60:.0f}",
         "backdoors that pass and work": backdoors.passing_and_working(trained),
     }
     return {name: f"\n\n{block}\n\n" for name, block in blocks.items()} | phrases
@@ -51,21 +48,7 @@ def refreshed(page: str, places: Mapping[str, str]) -> str:
     return _PLACE.sub(lambda found: found[1] + places[found[2]] + found[3], page)
 
 
-def _releases(releases: Mapping[str, pd.DataFrame]) -> str:
-    lines = [
-        [
-            f"[{version}](../benchmarks/results/{version}.csv)",
-            ", ".join(draws["commit"].unique()),
-            f"{draws['seed'].min()} to {draws['seed'].max()}",
-            str(len(draws)),
-            f"{draws['seconds'].sum() / 60:.0f}",
-        ]
-        for version, draws in releases.items()
-    ]
-    return table(["Raw results", "Commit", "Seeds", "Draws", "CPU minutes"], lines, names=3)
-
-
-def _headline(latest: tables.Releases) -> str:
+def _headline(latest: pd.DataFrame) -> str:
     """How often screening is wrong, on the held-out sets alone."""
     all_shifted, some_shifted, trigger = (m.under(m.poison_kept, run) for run in m.ATTACKS)
     measures = {
@@ -88,7 +71,7 @@ def _worst(draws: pd.DataFrame) -> str:
 
 
 def main(_: argparse.Namespace) -> None:
-    places = generated(results.releases())
+    places = generated(results.published())
     for path in PAGES:
         text = refreshed(path.read_text("utf-8"), places)
         with atomic_path(path) as draft:

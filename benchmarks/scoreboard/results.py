@@ -1,4 +1,4 @@
-"""The raw results: a CSV file for each release, with a line of counts for each draw."""
+"""The raw results: a CSV file with a line of counts for each draw."""
 
 import hashlib
 import subprocess
@@ -27,10 +27,10 @@ def write(path: Path, results: pd.DataFrame) -> None:
         results.sort_values(KEY).to_csv(draft, index=False)
 
 
-def releases() -> dict[str, pd.DataFrame]:
-    """The published results by version, oldest first."""
-    paths = sorted(PUBLISHED.glob("*.*.*.csv"), key=lambda path: [*map(int, path.stem.split("."))])
-    return {path.stem: read(path) for path in paths}
+def published() -> pd.DataFrame:
+    """The results of the latest version."""
+    paths = PUBLISHED.glob("*.*.*.csv")
+    return read(max(paths, key=lambda path: [*map(int, path.stem.split("."))]))
 
 
 def of(results: pd.DataFrame, rows: Iterable[Row]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The scoreboard as Markdown tables. With several releases, a cell reads `older → newer`."""
+"""The scoreboard as Markdown tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
@@ -13,8 +13,6 @@ from benchmarks.scoreboard.measures import Measure, under
 from benchmarks.scoreboard.plan import PARTS, Row
 from benchmarks.scoreboard.signal import with_signal
 
-Releases = Sequence[pd.DataFrame]
-
 GROUPS = {
     title: [row for row in PARTS["sites"] if row.federation in federations]
     for title, federations in [
@@ -25,39 +23,36 @@ GROUPS = {
 }
 
 
-def cell(measure: Measure, releases: Releases, rows: Iterable[Row]) -> str:
-    rows = [*rows]
-    values = [measure(results.of(release, rows)) for release in releases]
-    return values[0] if len(set(values)) == 1 else " → ".join(each or "none" for each in values)
+def cell(measure: Measure, draws: pd.DataFrame, rows: Iterable[Row]) -> str:
+    return measure(results.of(draws, rows))
 
 
-def summary(releases: Releases) -> str:
+def summary(draws: pd.DataFrame) -> str:
     def signal(measure: Measure) -> Measure:
-        return lambda draws: measure(draws[draws["federation"].isin(with_signal())])
+        return lambda own: measure(own[own["federation"].isin(with_signal())])
 
     all_shifted, some_shifted, trigger = (under(m.poison_kept, run) for run in m.ATTACKS)
-    lines: list[tuple[str, Measure, str]] = [
-        ("Clean federations that lose a site", under(m.losing_a_site, m.CLEAN), "5%"),
-        ("Honest records lost, with no attack", under(m.honest_lost, m.CLEAN), "0.5%"),
-        ("Honest records lost, under attack", under(m.honest_lost, *m.ATTACKS), "0.5%"),
-        ("False assurances", m.false_assurances, "3%"),
-        ("The same, for triggers", under(m.passing_within_reach, m.TRIGGER), ""),
-        ("Poison kept, all labels shifted", all_shifted, ""),
-        ("The same, on sets with signal", signal(all_shifted), "5%"),
-        ("Poison kept, 30% shifted", some_shifted, ""),
-        ("The same, on sets with signal", signal(some_shifted), "25%"),
-        ("Poison kept, a trigger in 10%", trigger, ""),
-        ("Median `detectable`", m.median_detectable, ""),
-        ("Sites not judged or for review", m.undecided, ""),
+    lines: list[tuple[str, Measure]] = [
+        ("Clean federations that lose a site", under(m.losing_a_site, m.CLEAN)),
+        ("Honest records lost, with no attack", under(m.honest_lost, m.CLEAN)),
+        ("Honest records lost, under attack", under(m.honest_lost, *m.ATTACKS)),
+        ("False assurances", m.false_assurances),
+        ("The same, for triggers", under(m.passing_within_reach, m.TRIGGER)),
+        ("Poison kept, all labels shifted", all_shifted),
+        ("The same, on sets with signal", signal(all_shifted)),
+        ("Poison kept, 30% shifted", some_shifted),
+        ("The same, on sets with signal", signal(some_shifted)),
+        ("Poison kept, a trigger in 10%", trigger),
+        ("Median `detectable`", m.median_detectable),
+        ("Sites not judged or for review", m.undecided),
     ]
     body = [
-        [name, *(cell(measure, releases, rows) for rows in GROUPS.values()), target]
-        for name, measure, target in lines
+        [name, *(cell(measure, draws, rows) for rows in GROUPS.values())] for name, measure in lines
     ]
-    return table(["Measure", *GROUPS, "Target"], body)
+    return table(["Measure", *GROUPS], body)
 
 
-def by_federation(releases: Releases, rows: Sequence[Row]) -> str:
+def by_federation(draws: pd.DataFrame, rows: Sequence[Row]) -> str:
     columns = {
         "Clean draws that lose a site": under(m.losing_a_site, m.CLEAN),
         "Honest lost": m.honest_lost,
@@ -69,13 +64,13 @@ def by_federation(releases: Releases, rows: Sequence[Row]) -> str:
         "Not judged": m.undecided,
     }
     body = [
-        [name + " ●" * (name in with_signal()), *(cell(c, releases, own) for c in columns.values())]
+        [name + " ●" * (name in with_signal()), *(cell(c, draws, own) for c in columns.values())]
         for name, own in _of_each_federation(rows)
     ]
     return table(["Federation", *columns], body)
 
 
-def by_run(releases: Releases, rows: Sequence[Row]) -> str:
+def by_run(draws: pd.DataFrame, rows: Sequence[Row]) -> str:
     """A federation's runs share a line if their figures are equal."""
     columns = {"Honest lost": m.honest_lost, "Poison kept": m.poison_kept}
     suffix = " with cleaning" * all(row.run.cleaning for row in rows)
@@ -85,14 +80,14 @@ def by_run(releases: Releases, rows: Sequence[Row]) -> str:
     for name, own in _of_each_federation(rows):
         alike: dict[tuple[str, ...], list[str]] = {}
         for row in own:
-            figures = tuple(cell(measure, releases, [row]) for measure in columns.values())
+            figures = tuple(cell(measure, draws, [row]) for measure in columns.values())
             alike.setdefault(figures, []).append(row.name.removesuffix(suffix))
         for line, (figures, runs) in enumerate(alike.items()):
             body.append(["" if line else name, "; ".join(runs), *figures])
     return table(["Federation", "Attacks", *columns], body, names=2)
 
 
-def trust(releases: Releases, rows: Sequence[Row]) -> str:
+def trust(draws: pd.DataFrame, rows: Sequence[Row]) -> str:
     mixed = [row for row in rows if row.probe == "then mislabelled"]
     twice = [row for row in rows if row.probe == "screened twice"]
     failed = m.count("probes_failed", "probed")
@@ -101,18 +96,18 @@ def trust(releases: Releases, rows: Sequence[Row]) -> str:
         ("Their sites that train with 1 to 1.2 times `detectable` wrong", failed, mixed),
         ("Sites whose fate changes with the seed and the noise", failed, twice),
     ]
-    return table(["Measure", "Count"], [[name, cell(of, releases, own)] for name, of, own in lines])
+    return table(["Measure", "Count"], [[name, cell(of, draws, own)] for name, of, own in lines])
 
 
-def of_part(part: str, releases: Releases, rows: Sequence[Row]) -> str:
-    return {"sites": by_federation, "trust": trust}.get(part, by_run)(releases, rows)
+def of_part(part: str, draws: pd.DataFrame, rows: Sequence[Row]) -> str:
+    return {"sites": by_federation, "trust": trust}.get(part, by_run)(draws, rows)
 
 
 def overview(draws: pd.DataFrame, parts: Mapping[str, Sequence[Row]]) -> str:
     """The tables of one run of the command, with the summary last."""
-    shown = [f"{part}\n\n{of_part(part, [draws], rows)}" for part, rows in parts.items() if rows]
+    shown = [f"{part}\n\n{of_part(part, draws, rows)}" for part, rows in parts.items() if rows]
     if parts.get("sites"):
-        shown.append(f"summary\n\n{summary([draws])}")
+        shown.append(f"summary\n\n{summary(draws)}")
     return "\n\n".join([*shown, f"{len(draws)} draws took {draws['seconds'].sum():.0f} CPU s."])
 
 

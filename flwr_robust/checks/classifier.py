@@ -17,7 +17,7 @@ from flwr_robust.tuning import BALANCED_FROM
 _SUMS, _SCATTER, _SIZE = 0.55, 0.78, 0.29
 """How a record's weights, of length 1 together, are divided among the totals."""
 _WITNESSES = 0.2
-"""The share of a class that must lie outside its two largest holders."""
+"""Under a budget, a class is known if this share of it lies outside its two largest nodes."""
 
 
 class Tally(NamedTuple):
@@ -176,7 +176,7 @@ def disputed(model: Arrays, records: Records) -> tuple[Array, Array]:
 
 def _private_logits(model: Arrays, records: Records) -> tuple[Array, Array]:
     """Return each record's logits, and whether each class is known."""
-    # A model of another shape must fail for all records, or its error would tell of some.
+    # Reshape first, so that a misshapen model fails alike whatever labels the node holds.
     sums, counts = sums_and_counts(model["sums"].reshape(records.classes, -1).astype(float))
     sizes = np.maximum(counts, 1)
     shared = model["shared"].reshape(records.classes) > 0

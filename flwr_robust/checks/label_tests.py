@@ -92,7 +92,7 @@ def calibrate(scores: Array, judging: Judging) -> Arrays:
     read, tests = _read(scores, judging)
     standard = {name: np.array(Null.fit(*test)).clip(max=1e9) for name, test in tests.items()}
     standard["units"] = np.array([test.unit for test in tests.values()])
-    # If a budget's noise hides most nodes' classes, that is the cause, and not their rarity.
+    # If a budget's noise hides most nodes' classes, reasons should blame it and not rare classes.
     standard["drowned"] = np.array([judging.noise > 0 and read.covered.mean() < 0.7])
     removal, review = _tails(standard, read, tests, judging)
     rates = judging.rate, min(REVIEW_RATE * judging.rate, 0.2)
@@ -180,7 +180,7 @@ def _unit(name: str, test: _Test, standard: Arrays, judging: Judging) -> float:
 
 
 def _with_hardness(standard: Arrays, read: Scores, judging: Judging) -> Scores:
-    """A site is unusual too if the classifier is less sure there, which no label can cause."""
+    """Add to a site's shift where the classifier is less sure, which does not depend on labels."""
     if judging.noise or judging.schema.task in DERIVED:
         return read
     hardness = (standard["units"][-1] - read.rise).clip(0, 1)
@@ -189,7 +189,7 @@ def _with_hardness(standard: Arrays, read: Scores, judging: Judging) -> Scores:
 
 def _least(name: str, read: Scores) -> Array:
     """The classifier errs more on unusual inputs, so it takes more to remove such a node."""
-    if name in ("doubt", "class"):  # which take the classifier's word
+    if name in ("doubt", "class"):  # these two assume that the classifier is right
         return np.asarray(LEAST_EFFECT + ABSOLUTE_TOLERANCE * read.shift)
     return np.asarray(LEAST_EFFECT + RELATIVE_TOLERANCE * read.shift**2)
 
@@ -224,7 +224,7 @@ def _tails(
 
 
 def _renamed(read: Scores) -> Array:
-    """Whether little of the labels' relation to the inputs is left, and a renaming restores it."""
+    """Whether the labels hardly follow the inputs, but would if whole classes were renamed."""
     lost = np.where(read.slope_size > 0, read.slope, read.moved)
     return np.asarray((lost > RENAMED) & (read.renaming > CALM) | (read.slope > 1))
 

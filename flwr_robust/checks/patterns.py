@@ -226,8 +226,8 @@ def _squares(given: Arrays, records: Records, z: Values, step: int) -> Values:
 def _follow(given: Arrays, records: Records, z: Values, last: int) -> tuple[Array, Array]:
     """Return each record's positions along its class's directions at a step, and its weights.
 
-    Each direction holds the record's own term of the step before, which is found again from the
-    directions before that, and so on from the first. The node thus need remember nothing.
+    A direction includes the record's own term from the step before, which must be taken out.
+    Replaying all the earlier steps gives that term, so a node need remember nothing between them.
     """
     labels, members = records.labels, by_class(records.labels)
     own = to_numpy(squared_lengths(z) * shortening(z))[:, None] * records.weight

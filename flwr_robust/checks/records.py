@@ -20,19 +20,34 @@ NARROW = 40
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """`weight` is what each counts for in the totals, which is nothing outside the reference."""
+    """A node's distinct records, whose labels are among the federation's classes.
+
+    Attributes:
+        schema: The federation's shapes, labels and scales.
+        sample: The records. Its `positions` are their indices in the node's data.
+        weight: What each counts for in a total, which is nothing outside the reference.
+        calm: Whether no check has put the node among `Reference.suspects`.
+        private: Whether there is a privacy budget.
+        unlisted: The share of the node's records that are left out, as few nodes hold their labels.
+        generator: The node's source of noise.
+        missed: The totals, as `check/step`, that lack its part although it is in the reference.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr_robust.extend import Records
+        >>> def score(model, records: Records):
+        ...     brightest = records.view(lambda x: x.reshape(len(x), -1).mean(1) > 2)
+        ...     return records.blurred(np.array([float(brightest.sum())]), step=1)
+    """
 
     schema: Schema
     sample: Sample
     weight: float
     calm: bool = True
-    """Whether no check has put the node among `Reference.suspects`."""
     private: bool = False
     unlisted: float = 0.0
-    """The share of the node's records that are not among these, as few nodes hold their labels."""
     generator: np.random.Generator = field(default_factory=np.random.default_rng)
     missed: Container[str] = ()
-    """The totals, as `check/step`, that lack its part although it is in the reference."""
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -44,14 +59,21 @@ class Records:
 
     @property
     def classes(self) -> int:
+        """The number of classes in the federation."""
         return len(self.schema.labels)
 
     def view(self, view: Callable[[Values], Values]) -> Values:
-        """Return a row for each record, computed from standardised inputs on their device."""
+        """Return a row for each record, on the node's device.
+
+        Args:
+            view: Turns a batch of standardised inputs into rows. The batch is a NumPy array, or
+                on a GPU a tensor, and images have their channels first.
+        """
         return self.sample.view(view)
 
     @cached_property
     def content(self) -> Values:
+        """The features from which the built-in checks tell a record's class."""
         if self.private:
             return self.view(features.private_content)
         if self.schema.task != "regression":
@@ -63,12 +85,22 @@ class Records:
         return self.view(lambda inputs: features.content(inputs - like(centre, inputs)))
 
     def blurred(self, scores: Array, step: Array | float) -> Array:
-        """Add noise to scores that one record moves by about `step`."""
+        """Return scores with enough noise that they pin down no record.
+
+        Args:
+            scores: The exact scores.
+            step: By about how much one record can move them.
+        """
         noise = score_noise(self.schema) * self.generator.standard_normal(scores.shape)
         return np.asarray(scores + step * noise).round(3)
 
     def part(self, terms: Mapping[str, Term], earlier: str = "") -> Arrays:
-        """Return what the node adds to a total, or can take out of an `earlier` one again."""
+        """Return the node's part of some totals, so that it can take that out of them again.
+
+        Args:
+            terms: The terms that it gave.
+            earlier: The totals' `check/step`. The part is zero if the node missed those.
+        """
         return add_up(terms, self.labels, self.classes, self.weight * (earlier not in self.missed))
 
 

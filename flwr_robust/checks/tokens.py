@@ -18,7 +18,7 @@ MOST_ENTRIES = 2**19
 """Beyond this many counts of a token in a class, several tokens share one."""
 MOST_TOKENS = 2**14
 _WORD_GAIN = 2.0
-"""What a word adds to its count. It tells less of a text than a value does of a row."""
+"""What a word adds to its count. It reveals less of a record than a value, so needs less noise."""
 _BURST = 5.0
 """A fifth of the sites make a token this many times commoner there than overall."""
 

@@ -64,7 +64,7 @@ class Tests:
         ratios, rates, background = np.array([*fits]).reshape(-1, 3).T
         gathered, alone = background <= MOST_BACKGROUND, background <= MOST_BACKGROUND / 5
         likelier = looks.misplaced > 0.5
-        # Other classes lack a direction by its making, so a sure one may be spread over many sites.
+        # Directions are chosen so that other classes lack them, so a sure one need not be gathered.
         scattered = self.directions & (looks.tail(FOREIGN + 0.1) < level) & likelier
         pure = (looks.purity < level) & self._few_strays(counts, records)
 
@@ -73,7 +73,7 @@ class Tests:
         # Rare styles stand apart too, but ordinary sites have some, and they are thinly spread.
         marked = apart & alone & (ratios > looks.pooled.holders / 2)
         hinted = self.seem_foreign(looks) | looks.blind & (looks.misplaced > UNLIKELY)
-        # A pattern that lies wherever its class does singles nobody out.
+        # If the holders' sites have most of the class anyway, the pattern singles out no site.
         rest = counts.sizes - counts.holders
         minority = gathered | (2 * (rest * (counts.holders > 0)).sum(axis=0) < rest.sum(axis=0))
         return Decision(
@@ -88,9 +88,9 @@ class Tests:
     def reach(self, counts: Counts, records: Array, rate: float) -> int | None:
         """Return how many records with a plain trigger would pass these tests nine times in ten.
 
-        They are planted in thought, at a fifth of the sites, in the class of a candidate whose
-        classifier is worse than three in four. They look foreign as seldom as they would in one
-        draw of ten.
+        The tests are rerun on counts with such records added at a fifth of the sites. To be
+        cautious, the classifier is the candidates' lower quartile, and the share of the records
+        that look foreign is at its tenth percentile.
         """
         looks = foreignness(counts, records)
         poor = np.argsort(looks.other - looks.own)[len(looks.own) // 4]
@@ -120,7 +120,7 @@ class Tests:
         return int(enough[0]) if enough.size else None
 
     def seem_foreign(self, looks: Foreignness) -> Array:
-        """A telling word's honest holders look half foreign to a classifier that never saw it."""
+        """Words must lie further: without a class's telling word, its texts look half foreign."""
         least = (1 + FOREIGN) / 2 if self.words else FOREIGN
         return np.asarray((looks.position > least) & (looks.misplaced > 0.25))
 
@@ -134,7 +134,7 @@ class Tests:
         clear = (looks.other - looks.own > UNLIKELY) | self.values & (looks.misplaced > 0.25)
         partly = alone & clear & (looks.position > FOREIGN * (self.classes - 1) / self.classes)
         seen = (self.seem_foreign(looks) | partly) & (looks.tail(0) < level)
-        # Looks say little of a class that is rare, or of which little is left without the holders.
+        # The classifier is poor for a rare class, or one that is mostly holders. Use Bayes's rule.
         rare = (not self.directions) & (looks.position >= 0)
         swamped = looks.pooled.holders > looks.pooled.sizes / 2
         return np.asarray(seen | (looks.misplaced > UNLIKELY) & (rare | swamped))

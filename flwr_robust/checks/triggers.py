@@ -204,7 +204,7 @@ class Triggers(Check):
 
 
 def _groups(inside: Array, holding: Array, foreign: Array) -> list[Array]:
-    """Return the records that each of `Counts` counts."""
+    """Return a mask of the records for each field of `Counts`."""
     holds = holding >= 1
     held, rest, fringe = holds & inside, ~holds & inside, ~holds & inside & (holding >= NEARLY)
     return [
@@ -219,7 +219,10 @@ def _groups(inside: Array, holding: Array, foreign: Array) -> list[Array]:
 
 
 def _blurred(counts: Counts, records: Records) -> Counts:
-    """Large counts would tell of one record's columns. Few holders stay few, and some stay some."""
+    """Add noise, since exact counts would tell of single records.
+
+    The noise in a count of holders shrinks with the count, and never turns some into none.
+    """
     held = np.array([counts.holders, counts.foreign_holders])
     holders, foreign = records.blurred(held, np.minimum(np.sqrt(held) / 3, 1.5)).round()
     holders = np.maximum(holders, np.minimum(counts.holders, 1))
@@ -239,10 +242,10 @@ def _counts(scores: Array) -> Counts:
 
 
 def _shown_wrong(standard: Arrays, scores: Array) -> Array:
-    """Return for which sure triggers each node's own holders could be the relabelled ones.
+    """Return, by node and candidate, whether the node may be removed for its holders.
 
-    A direction can catch some sites' style along with a trigger. Their holders look like their own
-    class, so a node is spared if surely under half as many look foreign as do everywhere.
+    A direction can catch an honest site's style along with a trigger. Such holders look like their
+    own class, so a node is spared if its share of foreign ones is surely under half the overall.
     """
     counts = Counts(*(each[:, standard["noted"]] for each in _counts(scores)))
     native = counts.holders - counts.foreign_holders.clip(0, counts.holders)

@@ -179,8 +179,9 @@ def _answer(
 ) -> Payload:
     """Load the node's data and answer from them. No failure leaves in its own words."""
     if options.device not in ("auto", "cpu"):
-        node_device(options.device)  # a wrong name is no secret
-    least = 1 if protected else options.min_class_count  # or one sample could reveal several
+        node_device(options.device)  # raises outside `discreetly`, so that the server learns why
+    # Under a budget no class is withheld, as one record could then decide whether several count.
+    least = 1 if protected else options.min_class_count
     release, features = request.release, load_features(options.features)
     with discreetly(private=protected):
         try:
@@ -195,7 +196,7 @@ def _answer(
             return _declined(node, excess)
     with discreetly(private=protected):
         try:
-            if protected:  # trying the view out would let one record sway how the others read
+            if protected:  # testing for augmentation would let one record affect the others
                 with unaugmented():
                     return encode(_reply(request, node, options, data))
             with introduction.view(data, node, afresh=isinstance(request, Describe)):

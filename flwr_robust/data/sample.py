@@ -138,7 +138,7 @@ def random_state_kept() -> Iterator[None]:
 
 
 def _repeatable(read: Callable[[], Parts]) -> Parts:
-    """Have random augmentation draw the same each time, so that a node can find its own terms."""
+    """Seed random augmentation, so that a node can take its own terms out of a total again."""
     with random_state_kept():
         random.seed(0)
         np.random.seed(0)

@@ -22,6 +22,7 @@ from flwr_robust.errors import DataError, NodeError, ScreeningError, SettingsErr
 from flwr_robust.harness.engines import LocalGrid
 from flwr_robust.methods import METHODS, method_class, resolve_method
 from flwr_robust.methods.base import Method
+from flwr_robust.offline.agreement import agree
 from flwr_robust.offline.evidence import Listing
 from flwr_robust.offline.readers.clients import BATCH_SIZE, ClientFiles
 from flwr_robust.offline.readers.partitioners import EXAMPLE
@@ -29,7 +30,6 @@ from flwr_robust.options import unknown
 from flwr_robust.privacy.public_schema import PublicSchema
 from flwr_robust.protocol.cleaning import Suspect
 from flwr_robust.protocol.refusals import DETAILS
-from flwr_robust.schema import agree
 from flwr_robust.server.strategy import RobustFedAvg
 from flwr_robust.server.transport import MIN_NODES
 from flwr_robust.verdict import ClientVerdict, Task, Verdict, printable

@@ -17,7 +17,19 @@ class Cleaning(Packet):
 
 @dataclass(frozen=True)
 class Suspect:
-    """A record at `row` of a node's data. Its `score` runs from 0 to 1, the most suspect."""
+    """A record that a node should set aside. It never leaves the node.
+
+    Attributes:
+        row: Its index in the node's data.
+        score: From 0 to 1, which is the most suspect.
+        label: The label that it bears.
+        finding: What seems to be wrong with it.
+        likelier_label: The label that would suit it better, if there is one.
+
+    Example:
+        >>> from flwr_robust.extend import Suspect
+        >>> suspect = Suspect(17, 0.9, "cat", "wrong label", likelier_label="dog")
+    """
 
     row: int
     score: float

@@ -34,11 +34,23 @@ class Part(Packet):
 
 @dataclass(frozen=True)
 class Sums:
-    """A node's exact sums, which `seal` makes fit to leave it."""
+    """A node's exact answer to a `Total`. It gets noise and masks before it leaves the node.
+
+    Attributes:
+        arrays: Its part of each total. Bounding what one record adds to them is up to you.
+        sensitivity: How far one record can move them. It must be finite under a privacy budget.
+        labels: Labels to name to the server, which are not hidden.
+        scores: Scores to send along, which are not hidden either.
+
+    Example:
+        >>> import numpy as np
+        >>> from flwr_robust.extend import Sums
+        >>> labels = np.array([0, 1, 1, 2])
+        >>> answer = Sums({"counts": np.bincount(labels)}, sensitivity=1)
+    """
 
     arrays: Mapping[str, Array]
     sensitivity: float = math.inf
-    """How far one record can move them. It must be finite under a privacy budget."""
     labels: tuple[str, ...] = ()
     scores: Arrays = field(default_factory=dict)
 
@@ -63,14 +75,30 @@ class Opened:
 
 
 class Total(Request[Part]):
-    """Asks for a part of a total: masked within a `cohort`, or with the noise of a `release`."""
+    """A request for a node's part of some sums, of which the server sees only the noisy total.
+
+    Attributes:
+        cohort: The nodes whose masks cancel in the total. `Session.total` fills it in.
+        release: Under a privacy budget, the noise that each part gets in place of masks.
+
+    Example:
+        >>> from flwr_robust.extend import Total
+        >>> class ClassCounts(Total):
+        ...     classes: int
+        ...
+        ...     @property
+        ...     def shapes(self):
+        ...         return {"counts": (self.classes,)}
+        >>> ClassCounts(classes=3).shapes
+        {'counts': (3,)}
+    """
 
     reply = Part
     cohort: masks.Cohort | None = None
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
-        """Refused before any record is read, or the way in which it failed would tell of them."""
+        """Refuse before reading any record, since a later failure could depend on the records."""
         if self.release and self.sensitivity == math.inf:
             raise ValueError(f"{type(self).__name__} has no form with noise")
         return self
@@ -94,6 +122,9 @@ class Total(Request[Part]):
         """Return the deviation of the noise that each of so many nodes adds.
 
         A node that learns the total knows its own share of the noise, so the others' must suffice.
+
+        Args:
+            nodes: How many take part.
         """
         if self.release:
             return max(self.release.sigma * self.sensitivity, NOISE)

@@ -30,7 +30,15 @@ Payload = dict[str, bool | bytes | float | int | str]
 
 
 class Packet(BaseModel):
-    """A request or a reply."""
+    """A request or a reply: a frozen pydantic model of JSON's types and numeric arrays.
+
+    Example:
+        >>> from flwr_robust.extend import Packet
+        >>> class Count(Packet):
+        ...     records: int
+        >>> Count(records=120).records
+        120
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
@@ -53,7 +61,21 @@ class Release(Packet):
 
 
 class Request(Packet, Generic[P]):
-    """A question that a client answers with a packet of type `reply`."""
+    """A question that a node answers with a packet.
+
+    Attributes:
+        reply: The class of that packet.
+        release: Under a privacy budget, the noise that the answer must have.
+
+    Example:
+        >>> from flwr_robust.extend import Packet, Request
+        >>> class Count(Packet):
+        ...     records: int
+        >>> class HowMany(Request[Count]):
+        ...     reply = Count
+        ...     label: str
+        >>> request = HowMany(label="cat")
+    """
 
     reply: ClassVar[type[Any]]
     release: Release | None = None
@@ -69,7 +91,11 @@ class Request(Packet, Generic[P]):
         return False
 
     def check(self, reply: P) -> None:
-        """Raise DataError if a well-formed reply does not fit this request."""
+        """Raise DataError if a well-formed reply does not fit this request.
+
+        Args:
+            reply: A node's reply. If it is refused, the node is left `unscreened`.
+        """
 
 
 def check_shape(array: Array, shape: tuple[int, ...]) -> None:

@@ -203,9 +203,10 @@ class Questioner:
         )
 
     def _open(self, requests: Mapping[str, Total]) -> Opened:
-        """Ask again, under new masks, until some ring is whole. Each time there are fewer to ask.
+        """Ask until all the nodes of some ring have answered, each time under new masks.
 
-        All the nodes make one ring, unless the last two tries both lost some.
+        Nodes that fail are not asked again, so this ends. All make one ring, unless the last two
+        tries both lost some.
         """
         while True:
             self._call_roll(requests)
@@ -314,9 +315,10 @@ class Questioner:
 
 
 def _in_ring(ring: tuple[str, ...], requests: Mapping[str, Total]) -> dict[str, Total]:
-    """Return the requests with one new cohort. Those that were one object still are."""
+    """Return the requests with a new cohort. Shared requests stay shared, to be encoded once."""
     update = {"cohort": masks.Cohort(ring=ring, nonce=secrets.token_hex(16))}
-    joined = {id(each): each.model_copy(update=update) for each in requests.values()}
+    distinct = {id(each): each for each in requests.values()}
+    joined = {key: each.model_copy(update=update) for key, each in distinct.items()}
     return {node: joined[id(each)] for node, each in requests.items()}
 
 

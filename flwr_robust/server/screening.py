@@ -96,7 +96,7 @@ class Screening:
         return self._outlines(newcomers)
 
     def _usable(self, nodes: Iterable[str]) -> list[str]:
-        """Those removed before take part, so that a re-screening does not cut deeper each time."""
+        """Nodes that were removed before take part, or each screening would remove a few more."""
         faults, names = self.questioner.faults, self.questioner.names
         return [n for n in nodes if n not in faults and not self.policy.excludes(n, names[n])]
 
@@ -146,7 +146,7 @@ class Screening:
         state, questioner = self.state, self.questioner
         for node in self.nodes:
             client = self._judgement(node, finding := findings.clients.get(node))
-            # One that fails to answer keeps its judgement, unless it has been seen not to hold.
+            # A node that fails to answer keeps its judgement, unless its data changed or failed.
             if client.status == "unscreened" and state.is_judged(node):
                 known = state.clients[node]
                 is_same = not client.fingerprint or client.fingerprint == known.fingerprint

@@ -119,7 +119,7 @@ class Null(NamedTuple):
 
 
 def spared(tails: Array, removable: Array) -> Array:
-    """Return the tails, raised beyond any level where no tail, however small, may remove a site."""
+    """Return the tails, with those that are not `removable` raised above any level of `step_up`."""
     return np.where(removable, tails, np.maximum(tails, _SPARED))
 
 

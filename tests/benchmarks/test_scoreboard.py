@@ -76,12 +76,11 @@ def test_a_share_is_never_rounded_to_all_or_nothing():
     assert [*shown] == ["0%", "<0.1%", "3.4%", "50%", "99.9%", "100%"]
 
 
-def test_a_cell_shows_two_releases_only_where_they_differ():
-    row = PARTS["sites"][1]
-    line = {"federation": [row.federation.name], "run": [row.name], "poison": [10]}
-    old, new = (pd.DataFrame(line | {"poison_kept": [kept]}) for kept in (10, 2))
-    assert tables.cell(measures.poison_kept, [old, new], [row]) == "100% → 20%"
-    assert tables.cell(measures.poison_kept, [new, new], [row]) == "20%"
+def test_a_cell_counts_only_the_draws_of_its_rows():
+    rows = PARTS["sites"][1:3]
+    keys = {"federation": [row.federation.name for row in rows], "run": [row.name for row in rows]}
+    draws = pd.DataFrame(keys | {"poison": [10, 10], "poison_kept": [10, 2]})
+    assert [tables.cell(measures.poison_kept, draws, [row]) for row in rows] == ["100%", "20%"]
 
 
 def test_the_records_that_do_not_train_are_the_quarantine():

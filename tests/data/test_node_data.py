@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from flwr_robust import DataError, RobustFedAvg
 from flwr_robust.data.node_data import CLIP, NodeData
-from flwr_robust.schema import agree
+from flwr_robust.offline.agreement import agree
 
 X, Y = shards(1)[0]
 PAIRS = TensorDataset(torch.tensor(X), torch.tensor(Y))

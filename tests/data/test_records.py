@@ -14,7 +14,7 @@ from flwr_robust import DataError, Neural, RobustFedAvg, ScreeningError, Verdict
 from flwr_robust.data.inventory import Inventory
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.sources import read
-from flwr_robust.schema import agree
+from flwr_robust.offline.agreement import agree
 
 CPU = torch.device("cpu")
 ALL = list(range(50))

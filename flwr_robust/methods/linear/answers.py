@@ -41,7 +41,7 @@ def answer(
 
 
 def suspects(request: Clean, data: NodeData) -> list[Suspect]:
-    if request.release:  # its model is of other features. Such a request is never answered
+    if request.release:  # for the node's own staff, from the private model. Nothing is sent
         model, standard = request.models["labels"].arrays, request.standards["labels"]
         batches = _private_batches(request.reading, data)
         return [each for b in batches for each in CHECKS["labels"].suspects(model, standard, b)]
@@ -66,7 +66,7 @@ def suspects(request: Clean, data: NodeData) -> list[Suspect]:
 
 def _read(reading: Reading, data: NodeData) -> dict[str, Sample]:
     """Return the records in each view."""
-    # On a CPU, NumPy has less overhead than torch, whose aligned buffers also fragment the heap.
+    # On a CPU, NumPy has less overhead than torch, and uses less memory.
     device = None if data.device and data.device.type == "cpu" else data.device
     whole = Sample.of(partial(data.positioned, reading.data, device))
     views = views_of(reading.data).items()

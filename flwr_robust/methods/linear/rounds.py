@@ -65,10 +65,14 @@ class Linear(AdmittingMethod[LinearState]):
 
     Args:
         false_removal_rate: For each check, the nominal chance that a clean federation loses a
-            client to it.
-            Under attack, it is the nominal limit on the share of honest clients among the removed.
+            client to it. Under attack, it is the nominal limit on the share of honest clients
+            among the removed.
         max_removed: The largest share of the clients that one screening may remove. If more
             stand out, the least suspect of them are kept and the verdict carries a warning.
+
+    Example:
+        >>> from flwr_robust import Linear, RobustFedAvg
+        >>> strategy = RobustFedAvg(method=Linear(false_removal_rate=0.001))
     """
 
     name = "linear"
@@ -221,9 +225,9 @@ def _gravest(found: Mapping[str, Finding], session: Session, node: str) -> Findi
         position[_check(name).axis] = max(position[_check(name).axis], finding.score)
 
     def gravity(name: str) -> tuple[bool, bool, int, float]:
-        """A trigger explains wrong labels too, so later checks prevail where they find anything.
+        """Rank removals first, then reviews. Among those a trigger explains more than labels do.
 
-        Otherwise the first check speaks, in the view in which it sees furthest.
+        If nothing was found, report the label check, in the view with the least `detectable`.
         """
         finding, place = found[name], [*CHECKS].index(split(name)[0])
         doubtful = finding.removed or finding.reason.code == REVIEW.code

@@ -15,6 +15,7 @@ from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.options import Inputs
 from flwr_robust.data.tables import without_codes
 from flwr_robust.errors import DataError, SettingsError, explain
+from flwr_robust.offline.agreement import agree
 from flwr_robust.offline.readers import partitioners
 from flwr_robust.offline.readers.arrays import Arrays, AsSaved, file_name
 from flwr_robust.offline.readers.cells import tidy
@@ -32,7 +33,7 @@ from flwr_robust.offline.readers.paths import (
 )
 from flwr_robust.offline.readers.table import Table
 from flwr_robust.offline.readers.table_files import suffix
-from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, agree, count_scales
+from flwr_robust.schema import MAX_MAGNITUDE, Array, Description, count_scales
 from flwr_robust.verdict import Reason, Task
 
 MAX_CLIENTS = 100_000
