@@ -32,7 +32,6 @@ def tables(results: pd.DataFrame) -> dict[str, str]:
         "subtle backdoors": _compared(results, "subtle", COMPARED["subtle"], judged=True),
         "cleaning or removal": _compared(results, "cleaning", COMPARED["cleaning"], judged=False),
         "noisy table": _noisy(results),
-        "backdoor results": _source(results),
     }
 
 
@@ -115,13 +114,6 @@ def _noisy(results: pd.DataFrame) -> str:
         means = _draws(results, row, arm)[[*columns]].mean()
         lines.append([ARMS[arm], *("" if pd.isna(mean) else f"{mean:.1%}" for mean in means)])
     return table(["Training", *columns.values()], lines)
-
-
-def _source(results: pd.DataFrame) -> str:
-    commits = ", ".join(sorted(results["commit"].dropna().unique()))
-    seeds = f"{results['seed'].min()} to {results['seed'].max()}"
-    line = ["[backdoors](../benchmarks/results/backdoors.csv)", commits, seeds]
-    return table(["Raw results", "Commit", "Seeds"], [line], names=3)
 
 
 def _rate(rate: float) -> str:

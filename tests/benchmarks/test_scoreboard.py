@@ -15,7 +15,7 @@ from benchmarks.draws import Run
 from benchmarks.federations.site import Site
 from benchmarks.registry import FEDERATIONS, HELD_OUT
 from benchmarks.scoreboard import command, measures, pages, results, signal, tables
-from benchmarks.scoreboard.plan import ON_REQUEST, PARTS, PUBLISHED_SEED
+from benchmarks.scoreboard.plan import FIRST_SEED, ON_REQUEST, PARTS, PUBLISHED_SEED
 from benchmarks.scoreboard.screening import Fate, counts, screen
 from flwr_robust import ClientVerdict
 
@@ -140,9 +140,9 @@ def test_pythonpath_chooses_the_package_even_in_this_checkout(tmp_path):
 
 
 def test_the_latest_release_has_every_planned_draw():
-    *_, latest = results.releases().values()
+    latest = results.published()
     planned = {
-        (row.federation.name, row.name, PUBLISHED_SEED + draw)
+        (row.federation.name, row.name, FIRST_SEED + draw)
         for part in PARTS.keys() - ON_REQUEST
         for row in PARTS[part]
         for draw in range(row.draws)
@@ -151,14 +151,14 @@ def test_the_latest_release_has_every_planned_draw():
 
 
 def test_the_docs_tables_are_those_of_the_raw_results():
-    places = pages.generated(results.releases())
+    places = pages.generated(results.published())
     for page in (path.read_text("utf-8") for path in pages.PAGES):
         assert "<!-- scoreboard:" in page
         assert page == pages.refreshed(page, places), "run `python -m benchmarks tables`"
 
 
 def test_the_readmes_headline_rests_on_the_held_out_sets_alone():
-    *_, latest = results.releases().values()
+    latest = results.published()
     held_out = latest["federation"].isin([federation.name for federation in HELD_OUT])
 
     def headline(spoilt):
