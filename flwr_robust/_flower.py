@@ -31,9 +31,9 @@ _PLAIN_WORDS = {
         rf"the node has flwr-robust 0.\1.0 and the server {__version__}; upgrade the node."
     ),
 }
-"""Flower's wrappings of an error, outermost first, and what each comes down to.
+"""Patterns that unwrap Flower's error texts, outermost first, and their plain replacements.
 
-The last is the error of a release that does not know its own version.
+The last matches a node on 0.1.0 or 0.2.0, whose error gives only its protocol's version.
 """
 
 
@@ -73,7 +73,7 @@ def legacy_content(value: object) -> Any:
 
 
 def records_of(content: RecordDict, kind: type[R]) -> dict[str, R]:
-    """Return the records of one kind. Flower's own views check each again, ten times as slowly."""
+    """Return the records of one kind. Flower's own views revalidate them, which is slow."""
     return {name: record for name, record in content.items() if isinstance(record, kind)}
 
 
@@ -101,12 +101,13 @@ def default_metrics_averager() -> object:
 
 
 def lifespan(app: ClientApp, context: Context) -> AbstractContextManager[None]:
+    """Return the context manager that `@app.lifespan()` registered."""
     opened: AbstractContextManager[None] = _attribute(app, "_lifespan")(context)
     return opened
 
 
 def handlers(app: ClientApp) -> list[Callable[..., Message]]:
-    """Return the app's handlers of either API. Its own functions are in their closures."""
+    """Return the app's handlers of either API, whose closures hold the user's functions."""
     found = _attribute(app, "_call"), *_attribute(app, "_registered_funcs").values()
     return [handler for handler in found if handler]
 
@@ -130,7 +131,7 @@ def _mods(app: ClientApp) -> Iterator[Any]:
 
 @cache
 def _check_mods_are_visible() -> None:
-    """A handler's mods are found in its closure. Were that to change, none would ever be found."""
+    """Raise if Flower no longer keeps a handler's mods in its closure, where `_mods` looks."""
     probe = ClientApp()
     mod: Callable[..., Any] = lambda *_: None  # noqa: E731
     probe.train(mods=[mod])(mod)
@@ -150,6 +151,7 @@ def running_apps() -> list[tuple[Context, ClientApp | None]]:
 
 
 def _calls(frame: FrameType | None) -> Iterator[tuple[Context, ClientApp | None]]:
+    """Yield each `context` variable up the stack, with the app if the frame is one of its own."""
     if "context" not in inspect.signature(ClientApp.__call__).parameters:
         raise _missing("the parameter `context` of ClientApp.__call__")
     while frame:
@@ -161,7 +163,7 @@ def _calls(frame: FrameType | None) -> Iterator[tuple[Context, ClientApp | None]
 
 
 def planned_rounds() -> int | None:
-    """Return the length of the run that Flower's loop on this stack drives: no strategy is told."""
+    """Return the run's number of rounds from Flower's frames, as a strategy is not given it."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         names = frame.f_locals if frame.f_globals.get("__name__", "").startswith("flwr.") else {}
@@ -181,17 +183,19 @@ def calling_strategies() -> list[Any]:
 
 
 def empty_run(run_id: int) -> Any:
+    """Return a Run with no app and no config, for a simulated Grid."""
     return _find("Run", "supercore.run", "common.typing").create_empty(run_id=run_id)
 
 
 def enter_run(run: Any) -> None:
-    """Make this process the server of `run`. In recent versions `Message(...)` raises before."""
-    with suppress(FlwrRobustError):  # older ones have no such identity, and need none
+    """Make this process the server of `run`. Until then, `Message(...)` may raise."""
+    with suppress(FlwrRobustError):  # older versions have no TaskIdentity, and need none
         identity = _find("TaskIdentity", "supercore.task_identity")
         identity.run_id, identity.node_id, identity.task_id = run.run_id, SUPERLINK_NODE_ID, 1
 
 
 def make_message(metadata: object, content: object = None, error: object = None) -> Message:
+    """Return a Message with this metadata, which the public constructor would replace."""
     make = _find("make_message", "app.message.message", "common.message")
     message: Message = make(metadata, content, error)
     return message

@@ -4,15 +4,21 @@ import os
 import sys
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side
 
-# Imports and messages make a million objects but few cycles. Looking for those takes minutes.
+# Collect garbage rarely: imports and messages make a million objects, but few cycles.
 gc.set_threshold(50_000)
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],  # the machine may be busy
+)
 settings.load_profile("seeded")
 
 

@@ -1,6 +1,6 @@
 """Embeddings on disk, because a SuperNode starts a new process for every round.
 
-An entry is named by a digest of the model and of the very inputs, so none can go stale.
+An entry is named by a hash of the model and the inputs, so it cannot go stale.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from flwr_robust.files import FOLDER_MODE, atomic_path, make_folder
 
 LIMIT = 2**30
 """Bytes. Beyond them, the entries that have gone unused longest are deleted."""
-_SMALLEST_ENTRY = 2**14  # what a file counts for at least, which bounds their number too
+_SMALLEST_ENTRY = 2**14  # each file counts as at least this many bytes, to bound their number
 
 
 class EmbeddingCache:
@@ -72,12 +72,13 @@ def _private_folder() -> Path | None:
         if hasattr(os, "geteuid") and folder.lstat().st_uid != os.geteuid():
             return None
         folder.chmod(FOLDER_MODE)
-    except (OSError, RuntimeError):  # the latter, if the account has no home
+    except (OSError, RuntimeError):  # RuntimeError: the account has no home folder
         return None
     return folder
 
 
 def _shrink(folder: Path, limit: int) -> None:
+    """Delete the least recently used entries until the rest fit in `limit` bytes."""
     entries = []
     for path in folder.glob("*.npy"):
         with suppress(FileNotFoundError):  # other nodes may share the folder

@@ -29,13 +29,13 @@ from flwr_robust.data.text_encoder import TextEncoder
 from flwr_robust.errors import SettingsError, SetupError, explain
 
 RECIPE = 1
-"""Raise it with any change to what an image becomes, as nodes and the cache compare digests."""
+"""The version of the preprocessing, which is part of the digest. Raise it with any change."""
 SMALLEST_SIDE = 96
 """Small images are enlarged only to this, at a fifth of the cost of the usual 224 pixels."""
 _USUAL_SIDE = 224
 _USUAL_STRIDE = 32
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_AT_ONCE = 32  # images, which bounds the memory whatever the batch
+_AT_ONCE = 32  # images in one forward pass, to bound the memory
 
 
 def load_pretrained(name: str) -> nn.Module:
@@ -47,12 +47,12 @@ def load_pretrained(name: str) -> nn.Module:
 
 @lru_cache(maxsize=4)
 def _loaded(folder: Path, stamps: object) -> nn.Module:
-    """One module a process, until its files change."""
+    """Load a model once in each process. `stamps` is in the cache's key, so new files reload it."""
     return TextEncoder(folder) if is_text_model(folder) else Pretrained(folder)
 
 
 def check_features(name: str, shape: Sequence[int] | None) -> None:
-    """Raise now what every node would raise on embedding samples of this shape, or else text."""
+    """Fail early if the model cannot embed samples of this shape. None stands for text."""
     if shape is None:
         if not isinstance(encoder := load_pretrained(name), TextEncoder):
             raise SettingsError("These features take images. Drop them, or name a text model.")
@@ -72,7 +72,7 @@ class _Backbone:
     mean: Sequence[float]
     deviation: Sequence[float]
     side: int
-    """Of the images that it was trained on."""
+    """The side, in pixels, of the images that it was trained on."""
     stride: int
     """A side must be a multiple of this, or the model would miss an image's edge."""
 
@@ -120,7 +120,7 @@ class Pretrained(nn.Module):
         try:
             with torch.random.fork_rng(devices=[]):  # building draws initial weights
                 backbone = build(self._folder)
-        except Exception as error:  # the libraries have many kinds
+        except Exception as error:  # the libraries raise many types
             raise SettingsError(
                 f"Cannot load the features ({explain(error)[:120]}). Name an image model that "
                 f"needs no code of its own, such as {EXAMPLE}."
@@ -178,11 +178,11 @@ def _from_timm(folder: Path) -> _Backbone:
 
 def _from_transformers(folder: Path) -> _Backbone:
     model = from_transformers(folder)
-    model = getattr(model, "vision_model", model)  # of a model of both images and text
+    model = getattr(model, "vision_model", model)  # the image half of a model such as CLIP
     accepted = inspect.signature(model.forward).parameters
     if "pixel_values" not in accepted:
         raise ValueError("it does not take images")
-    options = {name: True for name in ("interpolate_pos_encoding",) if name in accepted}
+    options = dict.fromkeys(accepted.keys() & {"interpolate_pos_encoding"}, True)
     config = model.config
     with suppress(AttributeError):
         config.mask_ratio *= 0  # a masked autoencoder would hide random patches

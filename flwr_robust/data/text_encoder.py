@@ -13,9 +13,9 @@ from flwr_robust.data.model_files import TOKENIZER, digest_of, from_transformers
 from flwr_robust.errors import SettingsError, SetupError, explain
 
 RECIPE = 1
-"""Raise it with any change to what a text becomes, as nodes and the cache compare digests."""
+"""The version of the preprocessing, which is part of the digest. Raise it with any change."""
 MOST_TOKENS = 256
-_AT_ONCE = 32
+_AT_ONCE = 32  # texts in one forward pass, to bound the memory
 
 
 class TextEncoder(nn.Module):
@@ -44,9 +44,10 @@ class TextEncoder(nn.Module):
     def _embed(self, tokens: Tensor) -> Tensor:
         model = self._loaded[0].to(tokens.device)
         lengths = tokens[:, 1].sum(dim=1).cpu()
-        rows, order = [], lengths.argsort(stable=True)  # alike lengths together waste less padding
+        rows, order = [], lengths.argsort(stable=True)  # sorted texts need less padding
         for part in order.split(_AT_ONCE):
             ids, mask = tokens[part].unbind(dim=1)
+            # Drop the columns that hold only padding, but keep one for empty texts.
             used = mask.any(dim=0) | (torch.arange(mask.shape[1], device=mask.device) == 0)
             states = model(input_ids=ids[:, used], attention_mask=mask[:, used]).last_hidden_state
             rows.append(mean_state(states, mask[:, used]))
@@ -65,11 +66,11 @@ class TextEncoder(nn.Module):
 
     @cached_property
     def _loaded(self) -> tuple[Any]:
-        """In a tuple, so that its weights are not this module's, which would then be copied."""
+        """The model, in a tuple: torch would otherwise adopt it, and `Embedding` copy it."""
         try:
             with torch.random.fork_rng(devices=[]):  # building draws initial weights
                 model = from_transformers(self._folder)
-        except Exception as error:  # the library has many kinds
+        except Exception as error:  # the library raises many types
             raise SettingsError(
                 f"Cannot load the features ({explain(error)[:120]}). Name a model that needs no "
                 "code of its own."
