@@ -5,15 +5,16 @@ import gc
 import io
 import sys
 
+from flwr_robust.errors import FlwrRobustError, explain
+from flwr_robust.lazy import how_to_install
+
 
 def main() -> None:
     """Run the command, and print an expected error as one line."""
-    from flwr_robust.errors import FlwrRobustError, explain
-
-    # Imports and messages make a million objects but few cycles. Looking for those takes seconds.
+    # Collect garbage rarely: imports and messages make a million objects, but few cycles.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a name
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may not encode a client's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from flwr_robust.cli.app import app
@@ -22,6 +23,5 @@ def main() -> None:
     except (FlwrRobustError, OSError) as error:
         sys.exit(f"Error: {explain(error)}")
     except ModuleNotFoundError as error:
-        sys.exit(
-            f"Error: {error.name} is missing. Install flwr-robust with its `simulation` extra."
-        )
+        extra = "screen" if sys.argv[1:2] == ["screen"] else "simulation"
+        sys.exit(f"Error: {how_to_install(error.name, extra=extra, needed_by='this command')}")

@@ -14,17 +14,19 @@ from typing import Any
 from flwr_robust.data.arrays import Device, Values, is_tensor, mean_state, to_device
 from flwr_robust.data.batch import Batch, as_inputs
 from flwr_robust.data.inputs import Kind, resized
+from flwr_robust.data.model_files import require_library
 from flwr_robust.data.options import Features
 from flwr_robust.errors import SetupError
 
 _SIDE = 224
-"""Of images that vary in size."""
+"""Images that vary in size are resized to this many pixels a side."""
 
 
 def load_features(features: Features | None) -> Callable[..., Any] | None:
     """Return the function or module that the option `features` stands for."""
     if not isinstance(features, str | os.PathLike):
         return features
+    require_library("torch")
     from flwr_robust.data.pretrained import load_pretrained
 
     return load_pretrained(os.fspath(features))
@@ -63,12 +65,12 @@ class Embedding:
 
     @property
     def _body(self) -> Any:
-        """A Hugging Face model's new head is random, and differs from node to node."""
-        is_theirs = hasattr(self.features, "base_model_prefix")
-        return self.features.base_model if is_theirs else self.features
+        """The module, without a Hugging Face model's head, which is random on each node."""
+        return self.features.base_model if _is_hugging_face(self.features) else self.features
 
     @cached_property
     def _module(self) -> Any:
+        """The module on this device. It is copied if need be, so that the user's is not moved."""
         tensors = chain(self._body.parameters(), self._body.buffers())
         in_place = all(
             t.device.type == self.device.type and self.device.index in (None, t.device.index)
@@ -84,7 +86,7 @@ class Embedding:
         # Under `cuda`, a module stays on whichever GPU it is, and its inputs must follow it.
         tensors = chain(module.parameters(), module.buffers())
         device = next((tensor.device for tensor in tensors), self.device)
-        if isinstance(inputs, list) and hasattr(module, "base_model_prefix"):
+        if isinstance(inputs, list) and _is_hugging_face(module):
             raise SetupError(
                 "A Hugging Face model takes token ids, not text. Tokenize the data, or pass the "
                 "model's name as `features`."
@@ -107,12 +109,16 @@ class Embedding:
                 part.training = mode
 
 
+def _is_hugging_face(module: Any) -> bool:
+    return hasattr(module, "base_model_prefix")
+
+
 def _takes_mask(module: Any) -> bool:
     return "attention_mask" in inspect.signature(module.forward).parameters
 
 
 def _pooled(output: Any, batch: Batch) -> Any:
-    """Of several outputs take the first, and of a Hugging Face model's the mean last state."""
+    """Return a Hugging Face model's mean last hidden state, or the first of several outputs."""
     if isinstance(output, Mapping) and "last_hidden_state" in output:
         return mean_state(output["last_hidden_state"], batch.attended)
     if isinstance(output, Mapping):

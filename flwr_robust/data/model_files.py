@@ -3,11 +3,11 @@
 import hashlib
 import json
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from flwr_robust.errors import SettingsError, SetupError, explain
+from flwr_robust.errors import SettingsError, explain
+from flwr_robust.lazy import require
 
 CONFIG, PREPROCESSOR, TOKENIZER, WEIGHTS = FILES = (
     "config.json",
@@ -15,8 +15,12 @@ CONFIG, PREPROCESSOR, TOKENIZER, WEIGHTS = FILES = (
     "tokenizer.json",
     "model.safetensors",
 )
-"""All that is ever fetched: neither code nor pickles."""
+"""The only files that are downloaded. None can hold code or a pickle."""
 EXAMPLE = "timm/resnet18.a1_in1k"
+
+
+def require_library(name: str) -> None:
+    require(name, extra="pretrained", needed_by="a pretrained model as `features`")
 
 
 def find_model(name: str) -> Path:
@@ -30,7 +34,7 @@ def find_model(name: str) -> Path:
                 f"The features {name!r} lack {file}. Save the model with timm or transformers, "
                 "as safetensors in one file."
             )
-    _require(library_of(folder))
+    require_library(library_of(folder))
     return folder.absolute()
 
 
@@ -45,9 +49,10 @@ def is_text_model(folder: Path) -> bool:
 
 
 def digest_of(folder: Path, recipe: int) -> str:
+    """Return a hash of the model's files, and of the version of our preprocessing."""
     digest = hashlib.sha256(str(recipe).encode())
-    names = TOKENIZER if is_text_model(folder) else PREPROCESSOR
-    for path in filter(Path.exists, (folder / name for name in (CONFIG, names, WEIGHTS))):
+    paths = (folder / name for name in (CONFIG, _input_file(folder), WEIGHTS))
+    for path in filter(Path.exists, paths):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
@@ -65,7 +70,7 @@ def from_transformers(folder: Path) -> Any:
         local_files_only=True,
         output_loading_info=True,
     )
-    # A classifier's file has no pooler, so that would be random, and is never used.
+    # Missing weights would be random. Only the pooler's may be missing, as it is not used.
     if missing := [key for key in loading["missing_keys"] if "pooler" not in key]:
         raise ValueError(f"its file lacks {min(missing)}")
     return model
@@ -79,7 +84,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _download(name: str) -> Path:
-    _require("huggingface_hub")
+    require_library("huggingface_hub")
     from huggingface_hub import hf_hub_download
 
     def fetch(file: str, revision: str | None = None) -> Path:
@@ -89,15 +94,14 @@ def _download(name: str) -> Path:
 
     try:
         folder = fetch(CONFIG).parent
-    except Exception as error:  # the Hub's client has many kinds
+    except Exception as error:  # the Hub's client raises many types
         raise SettingsError(
             f"The features {name!r} are neither a folder nor a model that the Hugging Face Hub "
             f"gives this machine. Check the name, as in {EXAMPLE}, and the network."
         ) from error
     library = library_of(folder)
-    _require(library)
-    preparation = TOKENIZER if is_text_model(folder) else PREPROCESSOR
-    for file in (WEIGHTS,) if library == "timm" else (preparation, WEIGHTS):
+    require_library(library)
+    for file in (WEIGHTS,) if library == "timm" else (_input_file(folder), WEIGHTS):
         try:
             fetch(file, revision=folder.name)
         except Exception as error:
@@ -108,8 +112,6 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _require(library: str) -> None:
-    if find_spec(library) is None:
-        raise SetupError(
-            f"Pretrained features need {library}. Run: pip install 'flwr-robust[pretrained]'"
-        )
+def _input_file(folder: Path) -> str:
+    """Return the name of the file that says how the model's inputs are prepared."""
+    return TOKENIZER if is_text_model(folder) else PREPROCESSOR

@@ -14,8 +14,8 @@ from support import pretend_gpu
 from support.nodes import Nodes, digits, shards
 from support.tasks import federation, texts
 
-from flwr_robust import RobustFedAvg, ScreeningError, SettingsError
-from flwr_robust.data import embedding_cache, model_files, pretrained
+from flwr_robust import RobustFedAvg, ScreeningError, SettingsError, lazy
+from flwr_robust.data import embedding_cache, pretrained
 from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.harness.settings import Settings
@@ -171,7 +171,7 @@ def test_a_table_is_refused_with_the_remedy(resnet, caplog):
 
 
 def test_a_missing_extra_is_named(resnet, monkeypatch):
-    monkeypatch.setattr(model_files, "find_spec", lambda name: None)
+    monkeypatch.setattr(lazy, "find_spec", {"torch": torch.__spec__}.get)
     for name in (resnet, "timm/resnet18.a1_in1k"):
         with pytest.raises(SettingsError, match=r"pip install 'flwr-robust\[pretrained\]'"):
             load_features(name)
