@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from flwr_robust.data.model_files import (
     EXAMPLE,
     FILES,
     PREPROCESSOR,
+    WEIGHTS,
     digest_of,
     find_model,
     from_transformers,
@@ -162,13 +163,21 @@ def _normalised(images: Tensor, side: int, backbone: _Backbone) -> Tensor:
 
 def _from_timm(folder: Path) -> _Backbone:
     import timm
+    from safetensors.torch import load_file
 
-    name = f"local-dir:{folder}"
-    model: Any
+    # Left to find the weights itself, timm 1.0.16 would unpickle any checkpoint in the folder.
+    weights = {"source": "", "state_dict": load_file(folder / WEIGHTS)}
+    create: Callable[..., Any] = partial(
+        timm.create_model,
+        f"local-dir:{folder}",
+        pretrained=True,
+        pretrained_cfg_overlay=weights,
+        num_classes=0,
+    )
     try:
-        model = timm.create_model(name, pretrained=True, num_classes=0, dynamic_img_size=True)
+        model = create(dynamic_img_size=True)
     except TypeError:  # only vision transformers have that option
-        model = timm.create_model(name, pretrained=True, num_classes=0)
+        model = create()
     config = model.pretrained_cfg
     stride = _USUAL_STRIDE
     if getattr(model, "dynamic_img_size", False):

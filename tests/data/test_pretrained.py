@@ -199,6 +199,13 @@ def test_neither_pickles_nor_a_models_own_code_are_loaded(resnet, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_pickle_beside_the_weights_is_ignored(resnet, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_ROBUST_CACHE", "off")
+    folder = shutil.copytree(resnet, tmp_path / "model")
+    torch.save({}, folder / "pytorch_model.bin")
+    assert torch.equal(load_features(folder)(IMAGES), load_features(resnet)(IMAGES))
+
+
 def test_the_commands_take_features(run, resnet, tmp_path, embedded):
     (sites := tmp_path / "sites").mkdir()
     for number, (x, y) in enumerate(shards(5, size=20)):
