@@ -28,8 +28,12 @@ def installing(extra):
 
 
 @pytest.fixture(autouse=True)
-def _no_torch(monkeypatch, tmp_path):
+def _home(monkeypatch, tmp_path):
     monkeypatch.setenv("FLWR_ROBUST_HOME", str(tmp_path))
+
+
+@pytest.fixture
+def no_torch(monkeypatch):
     monkeypatch.setattr(
         lazy, "find_spec", lambda name: None if name == "torch" else find_spec(name)
     )
@@ -72,12 +76,12 @@ def test_private_screening_spends_its_budget():
         ({}, {"features": "timm/resnet18.a1_in1k"}, "pretrained"),
     ],
 )
-def test_the_server_is_told_how_to_get_torch_on_the_nodes(server, options, extra):
+def test_the_server_is_told_how_to_get_torch_on_the_nodes(server, options, extra, no_torch):
     with pytest.raises(ScreeningError, match=f"torch is missing.*{installing(extra)}"):
         screen(server, **options)
 
 
-def test_an_unknown_request_is_not_blamed_on_torch():
+def test_an_unknown_request_is_not_blamed_on_torch(no_torch):
     with pytest.raises(ValueError, match="call register_method") as raised:
         methods.find_answers("+Glare")
     assert not isinstance(raised.value, SettingsError)
