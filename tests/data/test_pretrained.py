@@ -14,8 +14,8 @@ from support import pretend_gpu
 from support.nodes import Nodes, digits, shards
 from support.tasks import federation, texts
 
-from flwr_robust import RobustFedAvg, ScreeningError, SettingsError
-from flwr_robust.data import embedding_cache, model_files, pretrained
+from flwr_robust import RobustFedAvg, ScreeningError, SettingsError, lazy
+from flwr_robust.data import embedding_cache, pretrained
 from flwr_robust.data.embedding import load_features
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.harness.settings import Settings
@@ -171,7 +171,7 @@ def test_a_table_is_refused_with_the_remedy(resnet, caplog):
 
 
 def test_a_missing_extra_is_named(resnet, monkeypatch):
-    monkeypatch.setattr(model_files, "find_spec", lambda name: None)
+    monkeypatch.setattr(lazy, "find_spec", {"torch": torch.__spec__}.get)
     for name in (resnet, "timm/resnet18.a1_in1k"):
         with pytest.raises(SettingsError, match=r"pip install 'flwr-robust\[pretrained\]'"):
             load_features(name)
@@ -197,6 +197,13 @@ def test_neither_pickles_nor_a_models_own_code_are_loaded(resnet, tmp_path):
     with pytest.raises(SettingsError, match="needs no code of its own"):
         load_features(tmp_path)(IMAGES)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_pickle_beside_the_weights_is_ignored(resnet, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_ROBUST_CACHE", "off")
+    folder = shutil.copytree(resnet, tmp_path / "model")
+    torch.save({}, folder / "pytorch_model.bin")
+    assert torch.equal(load_features(folder)(IMAGES), load_features(resnet)(IMAGES))
 
 
 def test_the_commands_take_features(run, resnet, tmp_path, embedded):
