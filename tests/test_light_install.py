@@ -74,6 +74,7 @@ def test_private_screening_spends_its_budget():
         ({"method": "neural"}, {}, "torch"),
         ({"method": "paper"}, {}, "torch"),
         ({}, {"features": "timm/resnet18.a1_in1k"}, "pretrained"),
+        ({}, {"device": "cuda"}, "torch"),
     ],
 )
 def test_the_server_is_told_how_to_get_torch_on_the_nodes(server, options, extra, no_torch):
@@ -85,6 +86,13 @@ def test_an_unknown_request_is_not_blamed_on_torch(no_torch):
     with pytest.raises(ValueError, match="call register_method") as raised:
         methods.find_answers("+Glare")
     assert not isinstance(raised.value, SettingsError)
+
+
+@without("torch")
+def test_the_baselines_need_no_torch_on_the_server():
+    from flwr_robust.baselines import SymmetricCrossEntropy
+
+    assert SymmetricCrossEntropy(FedAvg(), reverse=2).reverse == 2
 
 
 @without("torch")

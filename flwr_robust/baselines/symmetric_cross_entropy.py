@@ -1,15 +1,19 @@
 """Symmetric cross-entropy, a client loss that tolerates wrong labels [Wang et al., 2019]."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from flwr_robust.baselines.base import Delegating
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _LOG_OF_ZERO = math.log(1e-4)
 
@@ -65,5 +69,7 @@ def symmetric_cross_entropy(
         >>> symmetric_cross_entropy(logits, labels, forward=0.01, reverse=1.0)
         tensor(4.6121)
     """
+    from torch.nn.functional import cross_entropy  # here, so that a server needs no torch
+
     surprise = cross_entropy(logits, labels, reduction="none")
     return (forward * surprise - reverse * _LOG_OF_ZERO * (1 - (-surprise).exp())).mean()

@@ -36,6 +36,7 @@ from flwr_robust.data.unread import refuse_unread
 from flwr_robust.errors import DataError, SetupError, UnfitDataError
 from flwr_robust.labels import BLANK, is_marker
 from flwr_robust.layout import Layout
+from flwr_robust.lazy import require
 from flwr_robust.privacy.public_schema import NoisyOutline
 from flwr_robust.schema import Array, Description, Schema
 from flwr_robust.verdict import Task
@@ -334,6 +335,7 @@ def node_device(device: str | torch.device) -> Device:
 
 def pick_device(device: str | torch.device = "auto") -> torch.device:
     """Return the named device. `auto` is the GPU where there is one."""
+    require("torch", extra="torch", needed_by="a `device` other than auto or cpu")
     import torch
 
     if device == "auto":

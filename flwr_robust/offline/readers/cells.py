@@ -1,6 +1,7 @@
 """Telling numbers from words in a table's text, however they are formatted."""
 
 from contextlib import suppress
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -76,7 +77,10 @@ def read_cells(cells: pa.Array, decimal: str) -> tuple[Array, Array]:
 
 def tidy(cells: pa.Array) -> pa.Array:
     """Return the text with one spelling of each character, and no stray spaces."""
-    text = pc.utf8_normalize(cells.fill_null(""), "NFKC")
+    text = cells.fill_null("")
+    if pc.any(pc.invert(pc.string_is_ascii(text))).as_py():
+        # Not pc.utf8_normalize, which leaves accents decomposed in pyarrow 25 and older.
+        text = pa.array([normalize("NFKC", each) for each in text.to_pylist()], text.type)
     return pc.utf8_trim_whitespace(_replace(text, _TYPOGRAPHY))
 
 
