@@ -6,10 +6,10 @@ A model has each candidate's class in `classes`, the classes' totals in `all`, a
 
 import numpy as np
 
+from flwr_robust.arrays import Values, library, like, take, to_numpy
 from flwr_robust.checks import classifier
 from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import Term, add_up, sums_and_counts
-from flwr_robust.data.arrays import Values, library, like, take, to_numpy
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array
 from flwr_robust.stats import discriminant

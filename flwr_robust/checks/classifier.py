@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flwr_robust.arrays import Values, like, squared_lengths, take, to_numpy
 from flwr_robust.checks import features
 from flwr_robust.checks.base import AddUp, Reference
 from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import COUNT, Term, shortening, sums_and_counts
-from flwr_robust.data.arrays import Values, like, squared_lengths, take, to_numpy
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array
 from flwr_robust.stats import agreement, discriminant

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Values,
     as_type,
     average,

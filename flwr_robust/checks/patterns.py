@@ -5,12 +5,7 @@ from collections.abc import Generator, Mapping
 
 import numpy as np
 
-from flwr_robust.checks import features
-from flwr_robust.checks.base import AddUp, Learning, Reference
-from flwr_robust.checks.records import Records
-from flwr_robust.checks.terms import Term, clipping, shortening, sums_and_counts
-from flwr_robust.checks.triggers import Triggers
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Values,
     by_class,
     cached_parts,
@@ -20,6 +15,11 @@ from flwr_robust.data.arrays import (
     take,
     to_numpy,
 )
+from flwr_robust.checks import features
+from flwr_robust.checks.base import AddUp, Learning, Reference
+from flwr_robust.checks.records import Records
+from flwr_robust.checks.terms import Term, clipping, shortening, sums_and_counts
+from flwr_robust.checks.triggers import Triggers
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array, Schema
 from flwr_robust.stats import search

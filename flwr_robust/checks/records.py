@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from flwr_robust.arrays import Values, like, to_numpy
 from flwr_robust.checks import features
 from flwr_robust.checks.terms import Term, add_up
-from flwr_robust.data.arrays import Values, like, to_numpy
 from flwr_robust.data.sample import Sample
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array, Schema

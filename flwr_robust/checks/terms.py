@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Values,
     as_type,
     by_class,

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from flwr_robust.arrays import as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.checks import features
 from flwr_robust.checks.base import AddUp, Learning, Reference
 from flwr_robust.checks.records import Records
 from flwr_robust.checks.terms import Sparse, Term, sums_and_counts
 from flwr_robust.checks.triggers import Triggers
-from flwr_robust.data.arrays import as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.protocol.totals import Arrays
 from flwr_robust.schema import Array, Schema
 from flwr_robust.tuning import CANDIDATES, MOST_STRAYS

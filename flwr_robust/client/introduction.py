@@ -8,9 +8,9 @@ from itertools import compress
 
 import numpy as np
 
+from flwr_robust.arrays import Values, as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.client.changes import Watch
 from flwr_robust.client.node import Node
-from flwr_robust.data.arrays import Values, as_type, device_of, library, like, to_device, to_numpy
 from flwr_robust.data.augmentation import unaugmented
 from flwr_robust.data.node_data import NodeData
 from flwr_robust.data.records import can_unaugment, is_augmented

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from flwr_robust.arrays import Device, is_tensor, on_gpu, to_numpy
 from flwr_robust.client.node import Node
-from flwr_robust.data.arrays import Device, is_tensor, on_gpu, to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.inputs import Kind
 from flwr_robust.data.node_data import NodeData, node_device, pick_device

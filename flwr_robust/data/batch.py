@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, is_tensor, library, to_numpy
+from flwr_robust.arrays import Values, is_tensor, library, to_numpy
 from flwr_robust.data.fields import INPUT_KEYS, all_keys, input_keys, named, target_keys
 from flwr_robust.data.options import Columns
 from flwr_robust.data.prompts import joined

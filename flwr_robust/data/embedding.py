@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from flwr_robust.data.arrays import Device, Values, is_tensor, mean_state, to_device
+from flwr_robust.arrays import Device, Values, is_tensor, mean_state, to_device
 from flwr_robust.data.batch import Batch, as_inputs
 from flwr_robust.data.inputs import Kind, resized
 from flwr_robust.data.model_files import require_library

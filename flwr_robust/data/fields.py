@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import to_numpy
+from flwr_robust.arrays import to_numpy
 from flwr_robust.data.options import Columns
 from flwr_robust.errors import UnfitDataError
 from flwr_robust.layout import is_identifier

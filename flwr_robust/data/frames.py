@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_tensor
+from flwr_robust.arrays import is_tensor
 from flwr_robust.data.batch import SPARSE_WIDTH, as_texts
 from flwr_robust.data.fields import INPUT_KEYS, OTHER_INPUT_KEYS, all_keys, named, target_keys
 from flwr_robust.data.options import Columns

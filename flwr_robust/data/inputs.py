@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, average, library, linear, resample
+from flwr_robust.arrays import Values, average, library, linear, resample
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.options import Inputs
 from flwr_robust.schema import Array

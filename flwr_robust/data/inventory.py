@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_torch, to_numpy
+from flwr_robust.arrays import is_torch, to_numpy
 from flwr_robust.data.augmentation import unaugmented
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.options import Columns, TrainingData

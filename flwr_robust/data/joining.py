@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flwr_robust.data.arrays import to_numpy
+from flwr_robust.arrays import to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.inputs import VOCABULARY, encode, kind_of
 from flwr_robust.layout import Layout, spread_over

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flwr_robust.data.arrays import to_numpy
+from flwr_robust.arrays import to_numpy
 from flwr_robust.data.batch import Batch
 from flwr_robust.schema import Array
 

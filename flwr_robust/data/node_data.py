@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Device,
     Values,
     as_type,

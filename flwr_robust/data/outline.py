@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Values,
     as_type,
     cached_parts,

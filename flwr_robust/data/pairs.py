@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_tensor
+from flwr_robust.arrays import is_tensor
 from flwr_robust.data.fields import all_keys
 from flwr_robust.data.frames import as_pandas, as_table
 from flwr_robust.data.options import Columns

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from flwr_robust.data.arrays import mean_state
+from flwr_robust.arrays import mean_state
 from flwr_robust.data.embedding_cache import EmbeddingCache
 from flwr_robust.data.model_files import (
     EXAMPLE,

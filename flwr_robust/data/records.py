@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_tensor, is_torch, to_numpy
+from flwr_robust.arrays import is_tensor, is_torch, to_numpy
 from flwr_robust.data.augmentation import unaugmented
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.frames import is_dmatrix, is_table

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from flwr_robust.data.arrays import (
+from flwr_robust.arrays import (
     Values,
     as_type,
     cached_parts,

@@ -8,7 +8,7 @@ from logging import WARNING
 import numpy as np
 from flwr.common import log
 
-from flwr_robust.data.arrays import Values, device_of, library
+from flwr_robust.arrays import Values, device_of, library
 from flwr_robust.data.batch import Batch
 from flwr_robust.data.sources import Unreadable
 from flwr_robust.errors import explain

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_torch
+from flwr_robust.arrays import is_torch
 from flwr_robust.data.batch import Batch, collate, parse
 from flwr_robust.data.frames import is_table, split_table
 from flwr_robust.data.options import Columns, TrainingData

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from flwr_robust.data.arrays import is_torch, to_numpy
+from flwr_robust.arrays import is_torch, to_numpy
 from flwr_robust.data.batch import Batch, collate, parse
 from flwr_robust.data.fields import field_keys
 from flwr_robust.data.frames import is_table

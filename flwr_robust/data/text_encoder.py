@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from flwr_robust.data.arrays import mean_state
+from flwr_robust.arrays import mean_state
 from flwr_robust.data.embedding_cache import EmbeddingCache
 from flwr_robust.data.model_files import TOKENIZER, digest_of, from_transformers
 from flwr_robust.errors import SettingsError, SetupError, explain

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, library, like, to_numpy
+from flwr_robust.arrays import Values, library, like, to_numpy
 from flwr_robust.schema import Array
 from flwr_robust.tuning import SURE
 

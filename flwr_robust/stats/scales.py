@@ -6,7 +6,7 @@ that those have standardised and clipped then give good ones.
 
 import numpy as np
 
-from flwr_robust.data.arrays import Values, as_type, library
+from flwr_robust.arrays import Values, as_type, library
 from flwr_robust.schema import MAX_MAGNITUDE, Array
 
 _LOWEST, _HIGHEST = -40, 100

@@ -6,9 +6,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from flwr_robust.arrays import Values, channels_first, library
 from flwr_robust.checks import CHECKS, features
 from flwr_robust.checks.base import Check
-from flwr_robust.data.arrays import Values, channels_first, library
 from flwr_robust.layout import Layout
 from flwr_robust.schema import Schema, count_scales
 
