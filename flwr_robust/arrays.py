@@ -54,8 +54,8 @@ def on_gpu(values: Values) -> bool:
 
 
 def tensor_only_on_gpu(values: Values) -> Values:
-    """Leave values on their GPU. On a CPU, NumPy has less overhead than torch."""
-    return values.detach() if on_gpu(values) else to_numpy(values)
+    """Leave values on a GPU that has double precision. Elsewhere NumPy serves better."""
+    return values.detach() if on_gpu(values) and values.device.type != "mps" else to_numpy(values)
 
 
 def to_device(values: Values, device: Device) -> Values:
@@ -93,6 +93,13 @@ def take(values: Values, rows: Array) -> Values:
 
 def squared_lengths(rows: Values) -> Values:
     return library(rows).einsum("ij,ij->i", rows, rows)
+
+
+def add_at(indices: Values, values: Values, size: int) -> Values:
+    """Return the sum of the values that have each index below `size`."""
+    if is_tensor(values):  # whose `bincount` raises on CUDA if torch is set to be deterministic
+        return values.new_zeros(size).index_add_(0, indices, values)
+    return np.bincount(indices, values, size)
 
 
 def by_class(labels: Array) -> dict[int, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from flwr_robust.arrays import (
     Values,
+    add_at,
     as_type,
     by_class,
     device_of,
@@ -40,7 +41,7 @@ class Sparse(NamedTuple):
         width = self.shape[1]
         cells = to_device(groups, device_of(self.rows))[self.rows] * width + self.columns
         values = self.values if weights is None else self.values * weights[self.rows]
-        return to_numpy(library(cells).bincount(cells, values, count * width)).reshape(count, width)
+        return to_numpy(add_at(cells, values, count * width)).reshape(count, width)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def sensitivity(width: int) -> float:
 def shortening(z: Values | Sparse) -> Values:
     """Return the factor that brings each row within the bound on a record's length."""
     if isinstance(z, Sparse):
-        squares = like(library(z.rows).bincount(z.rows, z.values**2, z.shape[0]), z.values)
+        squares = like(add_at(z.rows, z.values**2, z.shape[0]), z.values)
     else:
         squares = squared_lengths(z)
     return (squares / (LONGEST_RECORD**2 * z.shape[1])).clip(min=1) ** -0.5
@@ -111,6 +112,8 @@ def _total(z: Values | Sparse, weights: Values, groups: Array, count: int) -> Ar
     """Add up each group of records on their device. Only the sums come back from it."""
     xp, shortened = library(weights), weights * shortening(z)[:, None]
     total, members = np.zeros((count, weights.shape[1], z.shape[1] + 1), "f"), by_class(groups)
+    if not members:
+        return total
     counts = [take(weights, rows).sum(axis=0) for rows in members.values()]
     total[[*members], :, -1] = COUNT * to_numpy(xp.stack(counts))
     if isinstance(z, Sparse):

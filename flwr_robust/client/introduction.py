@@ -8,7 +8,16 @@ from itertools import compress
 
 import numpy as np
 
-from flwr_robust.arrays import Values, as_type, device_of, library, like, to_device, to_numpy
+from flwr_robust.arrays import (
+    Values,
+    add_at,
+    as_type,
+    device_of,
+    library,
+    like,
+    to_device,
+    to_numpy,
+)
 from flwr_robust.client.changes import Watch
 from flwr_robust.client.node import Node
 from flwr_robust.data.augmentation import unaugmented
@@ -84,7 +93,7 @@ def survey(request: Survey, data: NodeData) -> Sums:
         if rows < count_scales(request.shape):  # a wide row's many zeros tell nothing of its scale
             filled &= values != 0
         shares = like(filled, values) / filled.sum(axis=2, keepdims=True).clip(min=1)
-        counts = xp.bincount(cells.reshape(-1), shares.reshape(-1), rows * width)
+        counts = add_at(cells.reshape(-1), shares.reshape(-1), rows * width)
         histograms += to_numpy(counts).reshape(rows, width)
     holders = np.zeros(SKETCH)
     holders[buckets(data.held_labels())] = 1

@@ -61,8 +61,8 @@ def read_dates(words: Collection[str]) -> Dates:
     """Read the dates among a column's distinct words.
 
     Whether 01/02/2021 has its day or its month first is shown by the column's other dates, such
-    as 13/02/2021. If they do not show it, dates of that form stay unread, unless written with
-    dots, which put the day first.
+    as 13/02/2021. If they do not show it, the day is taken to be first, as it always is with dots.
+    Leaving such dates unread would give a node other columns than the rest, and weaken its test.
     """
     days: dict[str, float] = {}
     readings: dict[str, dict[str, float]] = {}
@@ -75,19 +75,16 @@ def read_dates(words: Collection[str]) -> Dates:
 
     shown = Counter(order for orders in readings.values() if len(orders) == 1 for order in orders)
     unclear = [word for word, orders in readings.items() if len({*orders.values()}) > 1]
-    if shown["month"] > _CLEAR_MAJORITY * shown["day"]:
-        first = "month"
-    elif shown["day"] > _CLEAR_MAJORITY * shown["month"] or all("." in w[:3] for w in unclear):
-        first = "day"
-    else:
-        doubt = (
-            f"dates such as {min(unclear)} could have the day or the month first, and are not "
-            "read as dates; write them as 2021-01-31"
-        )
-        return Dates(days, doubt if 2 * len(readings) > len(words) else "")
-    for word, orders in readings.items():
-        days[word] = orders.get(first, min(orders.values()))
-    return Dates(days)
+    first = "month" if shown["month"] > _CLEAR_MAJORITY * shown["day"] else "day"
+    days |= {word: orders.get(first, min(orders.values())) for word, orders in readings.items()}
+    settled = first == "month" or shown["day"] > _CLEAR_MAJORITY * shown["month"]
+    if settled or all("." in word[:3] for word in unclear) or 2 * len(readings) <= len(words):
+        return Dates(days)
+    return Dates(
+        days,
+        f"dates such as {min(unclear)} could have the day or the month first, and are read with "
+        "the day first; write them as 2021-01-31",
+    )
 
 
 def _unambiguous(word: str) -> float | None:

@@ -25,6 +25,8 @@ from flwr_robust.verdict import Verdict
 class Screened(Rounds, ScreeningOptions):
     """Screens the nodes before the first round, and lets `strategy` train on the trusted ones.
 
+    The options are read once, and their names are taken: a subclass must not use them for its own.
+
     Args:
         strategy: Any strategy of `flwr.serverapp.strategy`. It sees only the trusted nodes.
         method: `"linear"`, `"neural"` or `"paper"`, or one of those classes with its options.

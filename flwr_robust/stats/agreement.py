@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flwr_robust.arrays import Values, library, like, to_numpy
+from flwr_robust.arrays import Values, as_type, library, like, to_numpy
 from flwr_robust.schema import Array
 from flwr_robust.tuning import SURE
 
@@ -81,6 +81,7 @@ def adapted(chances: Array, labels: Array, whitened: Values) -> Array:
     Record j is left out by the identity r_j' = (r_j - h_jj e_j) / (1 - h_jj), where r are the
     fitted and e the observed residuals, and h is the hat matrix (Allen 1974).
     """
+    whitened = as_type(whitened, "float64")
     xp, (size, width) = library(whitened), whitened.shape
     errors = like(_rows(labels, chances) - chances, whitened)
     intercept = like(np.full((size, 1), np.sqrt(width)), whitened)

@@ -163,7 +163,7 @@ def test_the_readmes_headline_rests_on_the_held_out_sets_alone():
 
     def headline(spoilt):
         draws = latest.assign(honest_sites_lost=spoilt.astype(int))
-        return pages._headline([draws])
+        return pages._headline(draws)
 
     assert re.search(r"lose a site +\| +0 of", headline(~held_out))
     assert re.search(r"lose a site +\| +(\d+) of \1 ", headline(held_out))

@@ -1,4 +1,4 @@
-"""A date is the same number however it is written, and is never guessed."""
+"""A date is the same number however it is written, and any guess is logged."""
 
 import datetime as dt
 
@@ -46,15 +46,15 @@ def test_the_other_dates_show_whether_the_day_is_first(others, month):
 
 
 @pytest.mark.parametrize("others", [["03/04/2021"], ["13/02/2021", "02/13/2021"]])
-def test_ambiguous_dates_are_not_guessed(others):
+def test_ambiguous_dates_have_the_day_first_and_raise_a_doubt(others):
     days, doubt = read_dates(["01/02/2021", *others])
-    assert not days
+    assert days["01/02/2021"] == as_days(dt.date(2021, 2, 1))
     assert "01/02/2021 could have the day or the month first" in doubt
 
 
 def test_a_node_logs_its_ambiguous_dates(caplog):
     table = encode_table([("x", range(9)), ("born", [f"01/0{n}/1999" for n in range(1, 10)])])
-    assert [*table] == ["x"]
+    assert [*table] == ["x", "born"]  # as at nodes whose dates are clear
     assert "In column 'born', dates such as 01/02/1999" in caplog.text
 
 

@@ -80,6 +80,9 @@ class _Operations(TorchDispatchMode):
         if not may_mix and any(t.ndim and not isinstance(t, _OnDevice) for t in tensors):
             raise RuntimeError(f"{operation} got tensors on two devices")
 
+        if operation is aten.bincount.default and len(tensors) > 1:
+            raise RuntimeError("a weighted bincount has no deterministic form on CUDA")
+
         self.seen[operation.overloadpacket.__name__] += 1
         plain_args, plain_kwargs = tree_map_only(_OnDevice, lambda t: t.held, (args, kwargs))
         result = operation(*plain_args, **plain_kwargs | ({"device": "cpu"} if target else {}))

@@ -1,4 +1,7 @@
-"""A node's answers to `linear`: it reads its records once, and hands them to each check."""
+"""A node's answers to `linear`: it reads its records once, and hands them to each check.
+
+A check gets its own copy of each dict, since simulated nodes share their requests.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -53,7 +56,7 @@ def suspects(request: Clean, data: NodeData) -> list[Suspect]:
             for name, standard in request.standards.items()
             if len(records) >= FEWEST_RECORDS and split(name)[1] == view
             for suspect in _check(name, records).suspects(
-                request.models[name].arrays, standard, records
+                dict(request.models[name].arrays), dict(standard), records
             )
         }
         # A suspect's copies were not looked at, and go with it.
@@ -96,7 +99,7 @@ def _totals(request: Learn, seen: Mapping[str, Records]) -> Arrays:
     totals: Arrays = {}
     for check, step in request.steps.items():
         records = seen[split(check)[1]]
-        terms = _check(check, records).terms(step.name, step.given, records)
+        terms = _check(check, records).terms(step.name, dict(step.given), records)
         totals |= {f"{check}/{name}": total for name, total in records.part(terms).items()}
     return totals
 
@@ -106,7 +109,7 @@ def _scores(models: dict[str, Model], seen: Mapping[str, Records]) -> Arrays:
         records = seen[split(name)[1]]
         if len(records) < FEWEST_RECORDS and not records.private:
             return np.zeros(model.width)
-        return _check(name, records).score(model.arrays, records)
+        return _check(name, records).score(dict(model.arrays), records)
 
     return {name: score(name, model) for name, model in models.items()}
 

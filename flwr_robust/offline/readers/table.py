@@ -187,7 +187,7 @@ def _convert_dates(numbers: Array, words: Array) -> tuple[bool, str]:
     filled = [word for word in distinct if fold(word) not in BLANKS]
     dates = read_dates(filled)
     if not dates.days:
-        return False, dates.doubt
+        return False, ""
     days = np.array([dates.days.get(word, np.nan) for word in distinct])[rows]
     are_dates = ~np.isnan(days)
     cells = (~np.isnan(numbers)).sum() + pd.Index(distinct).isin(filled)[rows].sum()

@@ -231,18 +231,17 @@ def test_one_client_may_write_its_dates_in_another_way(form, tmp_path):
     assert clients.cells["site-0"]["seen"].tolist() == clients.cells["site-1"]["seen"].tolist()
 
 
-@pytest.mark.parametrize(
-    ("spell", "cause"),
-    [
-        (lambda seen: seen.strftime("01/%m/%Y"), "01/02/2021 could have the day or the month"),
-        (lambda seen: seen.strftime("%Y%m%d"), "such as 20210103 in site-0.csv, line 2"),
-    ],
-)
-def test_dates_that_cannot_be_read_are_gaps_and_a_note_says_why(spell, cause, tmp_path):
-    clients = write_dated(tmp_path, spell)
+def test_a_note_names_ambiguous_dates(tmp_path):
+    clients = write_dated(tmp_path, lambda seen: seen.strftime("01/%m/%Y"))
+    assert clients.cells["site-0"]["seen"][0] == np.datetime64("2021-01-01")
+    assert "01/02/2021 could have the day or the month" in clients.notes[0]
+
+
+def test_dates_that_cannot_be_read_are_gaps_and_a_note_says_why(tmp_path):
+    clients = write_dated(tmp_path, lambda seen: seen.strftime("%Y%m%d"))
     assert not clients.unfit
     assert np.isnat(clients.cells["site-0"]["seen"]).all()
-    assert cause in clients.notes[0]
+    assert "such as 20210103 in site-0.csv, line 2" in clients.notes[0]
 
 
 def test_dates_that_tell_clients_apart_are_left_out(tmp_path):
