@@ -2,7 +2,6 @@
 
 import re
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,6 @@ PROJECTS = sorted((Path(__file__).parents[2] / "clients").glob("*/pyproject.toml
 def test_an_app_declares_what_it_imports(project):
     code = "\n".join(path.read_text("utf-8") for path in project.parent.glob("*/*.py"))
     imported = set(re.findall(r"^ *(?:from|import) (\w+)", code, flags=re.MULTILINE))
-    requirements = tomllib.loads(project.read_text("utf-8"))["dependency-groups"]["app"]
-    declared = {each.partition(">=")[0].replace("scikit-learn", "sklearn") for each in requirements}
+    requirements = project.with_name("requirements.txt").read_text("utf-8")
+    declared = set(re.findall(r"(.+)>=", requirements.replace("scikit-learn", "sklearn")))
     assert declared == imported - sys.stdlib_module_names - {"flwr", "flwr_robust"}
