@@ -1,6 +1,6 @@
 """Screening with the clients' time told apart from the server's. It runs on any release."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import process_time
 
 from flwr.app import Context, Message
@@ -30,25 +30,39 @@ class TimedApp(ClientApp):
         return reply
 
 
+class TimedGrid(LocalGrid):
+    """Adds up the time of the clients and of the simulated network."""
+
+    seconds = 0.0
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        start, ids = process_time(), super().push_messages(messages)
+        self.seconds += process_time() - start
+        return ids
+
+
 def partition(context: Context) -> int:
     return int(context.node_config["partition-id"])
 
 
-def screen_all(app: ClientApp, nodes: int, *, late: int = 0) -> None:
-    """Screen so many nodes, of which the last few connect once the others have their verdict."""
+def screen_all(app: ClientApp, nodes: int, *, late: int = 0) -> float:
+    """Screen so many nodes, and return the server's own time.
+
+    The `late` ones connect once the others have their verdict.
+    """
     strategy = Screened(FedAvg(), seed=0, expected_nodes=nodes - late, out=False)
-    with LocalGrid(app, num_nodes=nodes) as grid:
-        everyone = grid.node_ids
+    with TimedGrid(app, num_nodes=nodes) as grid:
+        start, everyone = process_time(), grid.node_ids
         for online in sorted({nodes - late, nodes}):
             grid.node_ids = everyone[:online]
             verdict = strategy.screen(grid)
+        seconds = process_time() - start - grid.seconds
     assert len(verdict.clients) == nodes, verdict
     assert not verdict.counts()["unscreened"], verdict
+    return seconds
 
 
 def server_seconds(data: Sequence[Samples]) -> float:
-    """Return screening's time outside the clients' code, once the method has been imported."""
+    """Return the server's time for these clients, once the method has been imported."""
     screen_all(TimedApp([(x[:100], y[:100] % 2) for x, y in data[:5]]), 5)
-    app, start = TimedApp(data), process_time()
-    screen_all(app, len(data))
-    return process_time() - start - sum(app.seconds)
+    return screen_all(TimedApp(data), len(data))
