@@ -9,7 +9,7 @@ from benchmarks.registry import DEVELOPMENT, FEDERATIONS, HELD_OUT, SIMULATED
 
 PUBLISHED_SEED = 1000
 """Published figures use the seeds from here on, and all other work uses lower ones."""
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 """Of the published scoreboard. Raise it when one of its draws leads to a change of the method."""
 
 Probe = Literal["", "screened twice", "then mislabelled"]

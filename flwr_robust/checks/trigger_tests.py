@@ -24,9 +24,11 @@ from flwr_robust.tuning import (
 BACKGROUND = 0.002
 """The least share of honest records that are taken to hold any pattern by chance."""
 RARE = 0.01
-"""The share of a table's honest rows that `reach` allows to hold a trigger's value."""
-TRIED = np.rint(8 * NOISE * 1.5 ** np.arange(12) / 10) * 10
-"""The numbers of planted records that `reach` tries. Fewer may drown in the search's noise."""
+"""The share of honest records that `reach` allows to hold a trigger's value, or its word's hash."""
+AUDIBLE = 8 * NOISE
+"""A signal of fewer records may drown in the search's noise."""
+TRIED = np.rint(AUDIBLE * 1.5 ** np.arange(12) / 10) * 10
+"""The numbers of planted records that `reach` tries."""
 
 
 class Decision(NamedTuple):
@@ -91,6 +93,9 @@ class Tests:
         The tests are rerun on counts with such records added at a fifth of the sites. To be
         cautious, the classifier is the candidates' lower quartile, and the share of the records
         that look foreign is at its tenth percentile.
+
+        The search must find them first. It measures from the mean of their class, which they drag
+        along, so n records in a class of m others give it the signal of n m / (n + m).
         """
         looks = foreignness(counts, records)
         poor = np.argsort(looks.other - looks.own)[len(looks.own) // 4]
@@ -100,7 +105,7 @@ class Tests:
         sites = np.argsort(records, kind="stable")[min(2, len(records) - 1) :: 5]
         attacking[sites] = records[sites].clip(1)
 
-        usual = RARE if self.values else 0
+        usual = 0 if self.directions else RARE
         honest, planted = (
             _dealt(usual * sizes),
             _dealt(np.outer(attacking, TRIED) / attacking.sum()),
@@ -116,7 +121,9 @@ class Tests:
             planted,
         )
         found = self.decide(Counts(*imagined), records[:, None] + planted, rate).found
-        enough = TRIED[found & (attacking.sum() >= TRIED)]
+        typical = np.median(counts.sizes.sum(axis=0))
+        signal = TRIED * typical / (TRIED + typical)
+        enough = TRIED[found & (signal >= AUDIBLE) & (attacking.sum() >= TRIED)]
         return int(enough[0]) if enough.size else None
 
     def seem_foreign(self, looks: Foreignness) -> Array:
