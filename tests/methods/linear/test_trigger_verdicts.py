@@ -6,6 +6,7 @@ from support.nodes import Nodes
 from support.world import World, removed, screen
 
 from flwr_robust import RobustFedAvg
+from flwr_robust.harness import Settings, simulate
 from flwr_robust.report.reach import reach as sentences
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -63,6 +64,16 @@ def test_a_verdict_says_which_triggers_it_could_have_seen():
     share = reach["pattern"] / attackers / 100
     found, _ = screen(world.clients(attackers, 100, trigger=share) + world.clients(9, 100))
     assert {client.classes for client in found[:attackers]} == {("1",)}
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.75])
+def test_a_verdict_on_small_classes_promises_no_trigger_that_passes(rate):
+    settings = Settings(clients=20, samples=30, attack="badnets", poison_rate=rate, seed=1)
+    result = simulate(settings)
+    [reach] = result.verdict.triggers
+    codes = {c.code for c in result.verdict.clients if c.name in result.poisoned}
+    assert codes
+    assert "ordinary" not in codes or (reach.records or np.inf) > 4 * 30 * rate
 
 
 UNRANKED = pytest.mark.xfail(strict=True, reason="candidates are ranked by how foreign they look")
