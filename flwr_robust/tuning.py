@@ -61,6 +61,8 @@ WHITENED = 96
 """How many of the texture's largest directions are whitened."""
 DIRECTIONS = 8
 """How many directions the search follows in each class, with both signs."""
+SWOLLEN = 1.5
+"""A class of this many times the median one's size may consist mostly of a trigger's holders."""
 PURSUIT = 1.5, 3.5
 """A record pulls on a direction from the first of these deviations, and fully from the second."""
 HOLDER = 4.0

@@ -23,7 +23,7 @@ from flwr_robust.checks.triggers import Triggers
 from flwr_robust.protocol.totals import Arrays, Shapes
 from flwr_robust.schema import Array, Schema
 from flwr_robust.stats import search
-from flwr_robust.tuning import DIRECTIONS, HOLDER, WHITENED
+from flwr_robust.tuning import DIRECTIONS, HOLDER, SWOLLEN, WHITENED
 
 POWER_ROUNDS, PURSUIT_ROUNDS = 2, 3
 LAST = POWER_ROUNDS + PURSUIT_ROUNDS
@@ -56,6 +56,10 @@ class Patterns(Triggers):
         classes, width = model["centres"].shape
         count, generator = _directions(reference.schema), np.random.default_rng(0)
         along = generator.normal(size=(classes, count, width)) / np.sqrt(width)
+        # A trigger that is most of its class is no outlier there, but it swells the class. So in
+        # a swollen class the last direction starts at its mean, and is measured from the others'.
+        swollen = (model["mix"] > SWOLLEN * np.median(model["mix"])) & (count > 1)
+        apart = (model["means"] - model["others"])[swollen]
         for step in range(LAST):
             model |= {f"along-{step}": along.astype(np.float32)}
             wanted = count if step < POWER_ROUNDS else 2 * count
@@ -63,10 +67,11 @@ class Patterns(Triggers):
             if step >= POWER_ROUNDS:
                 shapes["squares"] = 1, classes * wanted + 1
             totals = yield AddUp(f"search-{step}", model, shapes)
-            sums = sums_and_counts(totals["pull"])[0]
+            sums, pulled = sums_and_counts(totals["pull"])
             if step < POWER_ROUNDS:
                 mixing = np.array([search.orthonormalising(rows) for rows in sums])
             else:
+                sums[swollen, -1] += pulled[swollen, -1:].clip(1) * apart
                 mixing = np.eye(wanted) / np.linalg.norm(sums, axis=2, keepdims=True)
                 squares, size = (each[0] for each in sums_and_counts(totals["squares"]))
                 squares = squares.reshape(classes, -1).clip(0) + reference.noise
@@ -75,6 +80,9 @@ class Patterns(Triggers):
             if step == POWER_ROUNDS - 1:
                 mixing = np.concatenate([mixing, -mixing], axis=1)
             along = (mixing := mixing.astype(np.float32)) @ sums
+            if step == POWER_ROUNDS - 1:
+                lengths = np.linalg.norm(apart, axis=1, keepdims=True)
+                mixing[swollen, -1], along[swollen, -1] = 0, apart / lengths
             model |= {f"mixing-{step + 1}": mixing}
         labels, slots = np.nonzero([search.distinct(rows) for rows in along])
         model |= {f"along-{step + 1}": along, "classes": labels, "slots": slots}

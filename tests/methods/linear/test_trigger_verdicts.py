@@ -66,13 +66,22 @@ def test_a_verdict_says_which_triggers_it_could_have_seen():
     assert {client.classes for client in found[:attackers]} == {("1",)}
 
 
+def attackers_codes(**settings):
+    """On the demo's digits, whose 64 pixels show a trigger only weakly."""
+    result = simulate(Settings(attack="badnets", rounds=1, **settings))
+    return {c.code for c in result.verdict.clients if c.name in result.poisoned}, result
+
+
+def test_a_weak_trigger_that_swells_its_class_is_found():
+    codes, result = attackers_codes(seed=1)
+    assert codes == {"pattern"}
+    assert result.verdict.counts()["removed"] == len(result.poisoned)
+
+
 @pytest.mark.parametrize("rate", [0.5, 0.75])
 def test_a_verdict_on_small_classes_promises_no_trigger_that_passes(rate):
-    settings = Settings(clients=20, samples=30, attack="badnets", poison_rate=rate, seed=1)
-    result = simulate(settings)
+    codes, result = attackers_codes(clients=20, samples=30, poison_rate=rate, seed=1)
     [reach] = result.verdict.triggers
-    codes = {c.code for c in result.verdict.clients if c.name in result.poisoned}
-    assert codes
     assert "ordinary" not in codes or (reach.records or np.inf) > 4 * 30 * rate
 
 
