@@ -86,6 +86,7 @@ class Patterns(Triggers):
             model |= {f"mixing-{step + 1}": mixing}
         labels, slots = np.nonzero([search.distinct(rows) for rows in along])
         model |= {f"along-{step + 1}": along, "classes": labels, "slots": slots}
+        model |= {"impure": 1.0 * (swollen[labels] & (slots == 2 * count - 1))}
         return (yield from self.assess(model, reference))
 
     def terms(self, step: str, given: Arrays, records: Records) -> Mapping[str, Term]:

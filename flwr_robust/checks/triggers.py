@@ -115,6 +115,7 @@ class Triggers(Check):
         noted = np.flatnonzero(decision.found | decision.doubtful)
         standard = {name: each[noted] for name, each in decision._asdict().items()}
         standard |= {"noted": noted, "classes": model["classes"][model["chosen"][noted]]}
+        standard["impure"] = model.get("impure", 0 * model["classes"])[model["chosen"][noted]]
         tails = spared(_tails(standard, scores), _shown_wrong(standard, scores))
         swamping = decision.relabelled & (candidates.learnt_share(model)[model["chosen"]] > 1 / 3)
         return standard | {
@@ -246,11 +247,13 @@ def _shown_wrong(standard: Arrays, scores: Array) -> Array:
 
     A direction can catch an honest site's style along with a trigger. Such holders look like their
     own class, so a node is spared if its share of foreign ones is surely under half the overall.
+    An `impure` one has its class's look mixed in, so there most of the holders must look foreign.
     """
     counts = Counts(*(each[:, standard["noted"]] for each in _counts(scores)))
     native = counts.holders - counts.foreign_holders.clip(0, counts.holders)
     chance = binomial_tail(native, counts.holders, 1 - standard["foreign"] / 2)
-    return np.asarray((standard["sure"] > 0) & (chance > 1 - UNLIKELY))
+    proven = (standard["impure"] == 0) | (counts.foreign_holders > np.maximum(native, 2))
+    return np.asarray((standard["sure"] > 0) & (chance > 1 - UNLIKELY) & proven)
 
 
 def _tails(standard: Arrays, scores: Array) -> Array:
