@@ -167,3 +167,11 @@ def test_the_readmes_headline_rests_on_the_held_out_sets_alone():
 
     assert re.search(r"lose a site +\| +0 of", headline(~held_out))
     assert re.search(r"lose a site +\| +(\d+) of \1 ", headline(held_out))
+
+
+@pytest.mark.skipif("FLWR_ROBUST_DATA" not in os.environ, reason="needs real data")
+def test_honest_sites_that_hold_much_of_a_swollen_class_are_kept():
+    federation = FEDERATIONS["mnist-250x30-gamma1"]
+    fates = screen(federation, federation.draw(Run("backdoor", 0.3), 3000), 3000)
+    assert all(fate.verdict.trusted for fate in fates if not fate.site.attacks)
+    assert not any(fate.passed for fate in fates if fate.site.attacks)
