@@ -27,7 +27,7 @@ RARE = 0.01
 """The share of honest records that `reach` allows to hold a trigger's value, or its word's hash."""
 AUDIBLE = 8 * NOISE
 """A signal of fewer records may drown in the search's noise."""
-TRIED = np.rint(AUDIBLE * 1.5 ** np.arange(12) / 10) * 10
+TRIED = np.rint(AUDIBLE * 1.5 ** np.arange(1, 12) / 10) * 10
 """The numbers of planted records that `reach` tries."""
 
 
